@@ -1,0 +1,33 @@
+"""How every Numba kernel is compiled, and how kernels are spread over threads."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., object])
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def kernel(function: F) -> F:
+    """Compile on first call: serial, without the GIL, cached on disk where that is possible.
+
+    Numba's own parallel loops abort under concurrent callers and after fork, so threads are
+    started from Python instead. There is no fast-math: NaN has a meaning here, and a row must get
+    the same bits in a vector lane as alone.
+    """
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no writable cache directory
+        return cast(F, numba.njit(**options)(function))
+
+
+def map_threads(function: Callable[[T], R], items: Sequence[T], n_threads: int) -> list[R]:
+    """Apply a function to the items in order. No thread outlives the call, so fork is safe."""
+    if n_threads == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(min(n_threads, len(items))) as pool:
+        return list(pool.map(function, items))

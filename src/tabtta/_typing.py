@@ -1,0 +1,7 @@
+"""Array aliases shared by every layer."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]

@@ -1,0 +1,1 @@
+"""The ways of averaging a model over the noise."""

@@ -1,0 +1,1 @@
+"""What tabtta asks of a fitted model: its outputs, its inputs and its preprocessing."""

@@ -1,0 +1,1 @@
+"""The noise laws, and the table of draws."""

@@ -1,0 +1,1 @@
+"""One flat tree form, and one reader for each library."""

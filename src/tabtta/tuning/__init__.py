@@ -1,0 +1,1 @@
+"""Where honest predictions come from, and the search for strengths."""
