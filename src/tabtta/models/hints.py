@@ -1,0 +1,251 @@
+"""What a fitted model says about the table that it takes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import joblib
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.preprocessing import Binarizer, KBinsDiscretizer
+from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import threadpool_info
+
+from tabtta.models.lineage import ENCODERS, Features, Source, follow, is_code
+from tabtta.models.pipelines import split
+
+Levels = tuple[Any, ...]
+
+_LIGHTGBM_THREADS = ("num_threads", "num_thread", "nthread", "nthreads", "n_jobs")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """How a model treats the raw columns, which are given by position."""
+
+    categorical: dict[int, Levels] = field(default_factory=dict)  # () if the levels are not known
+    missing_codes: dict[int, tuple[float, ...]] = field(default_factory=dict)
+    unused: frozenset[int] = frozenset()
+    absent_is_missing: bool = False  # of the entries that a sparse matrix does not store
+
+
+def read_hints(model: Any, names: Sequence[str] | None, n_columns: int) -> Hints:
+    """Read what can be read. A model of an unknown kind gives no hints."""
+    steps, final = split(model)
+    if not is_fitted(model):
+        return Hints()
+    lineage = follow(steps, names, n_columns)
+    features = lineage.features if steps else _by_name(final, names, n_columns)
+    categorical: dict[int, Levels] = {}
+    codes: dict[int, tuple[float, ...]] = {}
+    for step, inputs in [*lineage.visits, (final, lineage.inputs(final, features) or [])]:
+        for position, levels in _categories(step):
+            source = inputs[position] if position < len(inputs) else None
+            if source and not _is_binned(source):
+                known = categorical.get(source.column, ()) + _raw_levels(source, levels)
+                categorical[source.column] = tuple(dict.fromkeys(known))
+        if is_code(code := _missing_marker(step)):
+            for column in {source.column for source in inputs if source and source.is_raw}:
+                codes[column] = tuple(sorted({*codes.get(column, ()), float(code)}))
+    used = lineage.swallowed | {source.column for source in lineage.features or () if source}
+    return Hints(
+        categorical=categorical,
+        missing_codes=codes,
+        unused=frozenset(range(n_columns)) - used,
+        absent_is_missing=not steps and _family(final) == "xgboost",
+    )
+
+
+def input_names(model: Any) -> list[str] | None:
+    """The column names that a model expects, in order, or None if it was fitted without names."""
+    first = _first_step(model)
+    family, default = _family(first), None
+    if family == "lightgbm":
+        names, default = _booster(first).feature_name(), "Column_{}"
+    elif family == "xgboost":
+        names = _booster(first).feature_names
+    elif family == "catboost":
+        names, default = first.feature_names_, "{}"
+    else:
+        names = getattr(first, "feature_names_in_", None)
+    if names is None or (default and all(n == default.format(i) for i, n in enumerate(names))):
+        return None
+    return [str(name) for name in names]
+
+
+def match_names(model: Any, names: Sequence[str]) -> list[str] | None:
+    """A table's own names in the model's order; one that it lacks is in the model's spelling."""
+    expected = input_names(model)
+    if expected is None or _family(_first_step(model)) != "lightgbm":
+        return expected
+    spelling = {name.replace(" ", "_"): name for name in names} | {name: name for name in names}
+    return [spelling.get(name, name) for name in expected]
+
+
+def input_width(model: Any) -> int | None:
+    """How many columns a model expects, if it says."""
+    first = _first_step(model)
+    family = _family(first)
+    if family == "lightgbm":
+        return int(_booster(first).num_feature())
+    if family == "xgboost":
+        return int(_booster(first).num_features())
+    if family == "catboost":
+        # Its n_features_in_ is zero once it has been saved and loaded.
+        return len(first.feature_names_)
+    width = getattr(first, "n_features_in_", None)
+    return None if width is None else int(width)
+
+
+def thread_count(model: Any) -> int:
+    """How many threads the final estimator predicts with. This takes milliseconds: keep it."""
+    final = split(model)[1]
+    family, n_jobs = _family(final), getattr(final, "n_jobs", None)
+    if family == "lightgbm" and hasattr(final, "get_params"):
+        params = final.get_params()
+        n_jobs = next((params[k] for k in _LIGHTGBM_THREADS if params.get(k) is not None), None)
+    if not isinstance(n_jobs, int):
+        n_jobs = 0
+    if family is None:
+        return int(joblib.effective_n_jobs(n_jobs)) if n_jobs else 1
+    if n_jobs > 0:
+        return int(n_jobs)
+    if n_jobs < 0 and family == "lightgbm":
+        return max(int(joblib.cpu_count() + 1 + n_jobs), 1)
+    limits = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "openmp"]
+    return int(min([joblib.cpu_count(), *limits]))
+
+
+def is_fitted(model: Any) -> bool:
+    """Whether a model is fitted. One that gives no way to tell is taken to be."""
+    final = split(model)[1]
+    if _family(final) == "catboost":
+        return bool(final.is_fitted())
+    if hasattr(final, "__sklearn_is_fitted__"):
+        return bool(final.__sklearn_is_fitted__())
+    if _family(final) == "xgboost":
+        try:
+            return bool(final.num_features())
+        except ValueError:  # what an empty Booster raises
+            return False
+    if isinstance(final, BaseEstimator) and hasattr(final, "fit"):
+        try:
+            check_is_fitted(final)
+        except NotFittedError:
+            return False
+    return True
+
+
+def _family(estimator: Any) -> str | None:
+    """The boosting library that an estimator or its base class is from, without importing any."""
+    for cls in type(estimator).__mro__:
+        package = cls.__module__.partition(".")[0]
+        if package in ("lightgbm", "xgboost", "catboost") and cls.__name__ in (
+            *("Booster", "LGBMModel", "XGBModel", "CatBoost"),
+        ):
+            return package
+        if package == "sklearn" and cls.__name__ == "BaseHistGradientBoosting":
+            return "histogram"
+    return None
+
+
+def _booster(estimator: Any) -> Any:
+    if hasattr(estimator, "get_booster"):
+        return estimator.get_booster()
+    return estimator.booster_ if hasattr(estimator, "get_params") else estimator
+
+
+def _first_step(model: Any) -> Any:
+    """The part of a model that meets the raw table, or None while it is not fitted."""
+    steps, final = split(model)
+    if not is_fitted(model):
+        return None
+    return steps[0] if steps else final
+
+
+def _by_name(final: Any, names: Sequence[str] | None, n_columns: int) -> Features:
+    """A bare estimator's features, for a table whose columns may be in another order."""
+    expected = None if names is None else match_names(final, names)
+    if names is None or expected is None:
+        return [Source(column, True) for column in range(n_columns)]
+    sources = {name: Source(column, True) for column, name in enumerate(names)}
+    return [sources.get(name) for name in expected]
+
+
+def _missing_marker(step: Any) -> Any:
+    family = _family(step)
+    if family == "xgboost":
+        return getattr(step, "missing", None)
+    if family == "lightgbm":
+        params = {key: str(value).lower() for key, value in _booster(step).params.items()}
+        yes = ("true", "+")
+        on = params.get("zero_as_missing") in yes and params.get("use_missing", "true") in yes
+        return 0.0 if on else None
+    return getattr(step, "missing_values", None)
+
+
+def _categories(step: Any) -> Iterator[tuple[int, Sequence[Any]]]:
+    """The position and the levels of each input that a step treats as categorical."""
+    family = _family(step)
+    if isinstance(step, ENCODERS):
+        yield from enumerate(levels.tolist() for levels in step.categories_)
+    elif family == "lightgbm":
+        yield from _lightgbm_categories(_booster(step))
+    elif family == "xgboost":
+        booster = _booster(step)
+        positions = [i for i, kind in enumerate(booster.feature_types or ()) if kind == "c"]
+        stored = booster.get_categories(export_to_arrow=True).to_arrow() if positions else []
+        for i in positions:
+            yield i, stored[i][1].to_pylist() if stored and stored[i][1] is not None else ()
+    elif family == "catboost":
+        yield from ((i, ()) for i in step.get_cat_feature_indices())
+    elif family == "histogram" and step.is_categorical_ is not None:
+        encoder = step._preprocessor.named_transformers_["encoder"]
+        for i, levels in zip(step.is_categorical_.nonzero()[0], encoder.categories_, strict=True):
+            yield int(i), levels.tolist()
+
+
+def _lightgbm_categories(booster: Any) -> Iterator[tuple[int, Sequence[Any]]]:
+    dump = booster.dump_model(num_iteration=1)
+    infos = dump["feature_infos"]
+    codes = {
+        i: sorted(code for code in infos[name]["values"] if code >= 0)
+        for i, name in enumerate(dump["feature_names"])
+        if infos.get(name, {}).get("values")
+    }
+    # A column that was of no use in training has no entry in the dump.
+    declared = booster.params.get("categorical_column") or booster.params.get("categorical_feature")
+    if isinstance(declared, list):
+        codes = {i: [] for i in declared if isinstance(i, int)} | codes
+    if not booster.pandas_categorical:
+        yield from codes.items()
+        return
+    # The labels are stored without their columns, so they are used only if they pair off.
+    pairs = list(zip(sorted(codes), booster.pandas_categorical, strict=False))
+    paired = len(codes) == len(booster.pandas_categorical) and all(
+        max(codes[i], default=-1) < len(labels) for i, labels in pairs
+    )
+    yield from pairs if paired else ((i, ()) for i in codes)
+
+
+def _is_binned(source: Source) -> bool:
+    """Whether the categories are of the pipeline's own making, and the raw column is a number."""
+    makers = (KBinsDiscretizer, Binarizer, MissingIndicator)
+    return any(isinstance(stage.step, makers) for stage in source.path)
+
+
+def _raw_levels(source: Source, levels: Sequence[Any]) -> Levels:
+    if not source.is_raw:
+        return ()
+    known = [level for level in levels if not pd.isna(level)]
+    for stage in source.path:
+        imputer: SimpleImputer = stage.step
+        fill = imputer.statistics_[stage.position]
+        others = [level for level in known if level != fill]
+        # The most frequent value is a real level, and so is an average that lands on a code.
+        between = imputer.strategy in ("mean", "median") and fill % 1 != 0
+        if imputer.strategy == "constant" or (between and all(v % 1 == 0 for v in others)):
+            known = others
+    return tuple(known)
