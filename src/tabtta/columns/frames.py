@@ -1,0 +1,225 @@
+"""Data frames as tables. All of them are read and rebuilt through pandas."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from tabtta._typing import Array
+from tabtta.columns.table import Change, Column, Dtype, Table, holding
+
+_INFERRED: dict[str, Dtype] = {
+    "floating": "float",
+    "mixed-integer-float": "float",
+    "decimal": "float",
+    "integer": "integer",
+    "boolean": "boolean",
+    "string": "string",
+    "mixed-integer": "string",
+    "date": "date",
+    "datetime": "date",
+    "datetime64": "date",
+    "period": "date",
+}
+
+
+class PandasTable(Table):
+    def __init__(self, native: Any) -> None:
+        self.native = native
+        self.shape = native.shape
+
+    @cached_property
+    def frame(self) -> Any:
+        return self.native
+
+    @cached_property
+    def names(self) -> tuple[str, ...] | None:
+        return tuple(map(str, self.frame.columns.tolist()))
+
+    def columns(self) -> list[Column]:
+        names = self.names or [f"x{j}" for j in range(self.shape[1])]
+        return [_describe(name, self._series(j)) for j, name in enumerate(names)]
+
+    def numbers(self, positions: Sequence[int]) -> Array:
+        whole = list(positions) == list(range(self.shape[1]))
+        frame = self.frame if whole else self.frame.take(positions, axis=1)
+        try:
+            return np.ascontiguousarray(frame.to_numpy(np.float64).T)
+        except (TypeError, ValueError):  # pd.NA converts only column by column
+            return np.array([_floats(self._series(j)) for j in positions])
+
+    def factorize(self, position: int) -> tuple[Array, list[Any]]:
+        codes, values = pd.factorize(self._series(position).array)
+        return codes, [v.item() if isinstance(v, np.generic) else v for v in values.tolist()]
+
+    def take(self, rows: slice | Array) -> Table:
+        return PandasTable(self.frame.iloc[rows])
+
+    def select(self, positions: Sequence[int]) -> Table:
+        return PandasTable(self.frame.take(positions, axis=1))
+
+    def stack(self, n_copies: int, changes: Mapping[int, Change]) -> Any:
+        rows = np.tile(np.arange(len(self)), n_copies)
+        index = pd.RangeIndex(len(rows))
+        columns = {}
+        for j, (_, series) in enumerate(self.frame.items()):
+            change = changes.get(j)
+            pool = _cells(series) if change is None else _pool(change.values, series)
+            cells = pool.take(rows if change is None else change.picks.ravel())
+            # Without the dtype, pandas would turn object columns into its string type.
+            as_object = cells.dtype == object
+            columns[j] = pd.Series(cells, index, object, copy=False) if as_object else cells
+        stacked = pd.DataFrame(columns, index=index, copy=False)
+        stacked.columns = self.frame.columns
+        return stacked
+
+    def row_identities(self) -> Array:
+        return np.asarray(pd.factorize(pd.util.hash_pandas_object(self.frame, index=False))[0])
+
+    def _series(self, position: int) -> Any:
+        return self.frame.iloc[:, position]
+
+
+class ObjectTable(PandasTable):
+    """A NumPy array of text or mixed values."""
+
+    names = None
+
+    @cached_property
+    def frame(self) -> Any:
+        return pd.DataFrame(self.native, dtype=object)
+
+    def take(self, rows: slice | Array) -> Table:
+        return ObjectTable(self.native[rows])
+
+    def stack(self, n_copies: int, changes: Mapping[int, Change]) -> Any:
+        stacked = super().stack(n_copies, changes).to_numpy(object)
+        return stacked.astype(str) if self.native.dtype.kind == "U" else stacked
+
+
+class ArrowTable(PandasTable):
+    @cached_property
+    def arrow(self) -> Any:
+        return self.native
+
+    @cached_property
+    def frame(self) -> Any:
+        import pyarrow as pa
+
+        def keep(dtype: Any) -> Any:
+            return None if pa.types.is_dictionary(dtype) else pd.ArrowDtype(dtype)
+
+        return self.arrow.to_pandas(types_mapper=keep, ignore_metadata=True)
+
+    @cached_property
+    def names(self) -> tuple[str, ...] | None:
+        return tuple(self.native.schema.names)
+
+    def numbers(self, positions: Sequence[int]) -> Array:
+        try:
+            columns = [self.arrow.column(j).cast("float64", safe=False) for j in positions]
+        except (ValueError, NotImplementedError):  # pandas' error can name the column
+            return super().numbers(positions)
+        return np.array([column.to_numpy(zero_copy_only=False) for column in columns])
+
+    def take(self, rows: slice | Array) -> Table:
+        return ArrowTable(self.native[rows] if isinstance(rows, slice) else self.native.take(rows))
+
+    def select(self, positions: Sequence[int]) -> Table:
+        return ArrowTable(self.native.select(positions))
+
+    def stack(self, n_copies: int, changes: Mapping[int, Change]) -> Any:
+        import pyarrow as pa
+
+        stacked = super().stack(n_copies, changes)
+        columns = []
+        for (_, series), dtype in zip(stacked.items(), self.arrow.schema.types, strict=True):
+            column = pa.array(series)
+            if isinstance(column, pa.ChunkedArray):
+                column = column.combine_chunks()
+            columns.append(column.cast(dtype) if pa.types.is_dictionary(dtype) else column)
+        return type(self.arrow).from_arrays(columns, names=self.names)
+
+
+class PolarsTable(ArrowTable):
+    @cached_property
+    def arrow(self) -> Any:
+        return self.native.to_arrow()
+
+    @cached_property
+    def names(self) -> tuple[str, ...] | None:
+        return tuple(self.native.columns)
+
+    def take(self, rows: slice | Array) -> Table:
+        return PolarsTable(self.native[rows])
+
+    def select(self, positions: Sequence[int]) -> Table:
+        return PolarsTable(self.native[:, list(positions)])
+
+    def stack(self, n_copies: int, changes: Mapping[int, Change]) -> Any:
+        import polars as pl
+
+        enums = {name: t for name, t in self.native.schema.items() if isinstance(t, pl.Enum)}
+        stacked = pl.from_arrow(super().stack(n_copies, changes))
+        for name, enum in enums.items():
+            text = stacked[name].cast(pl.String)
+            levels = dict.fromkeys([*enum.categories, *sorted(text.drop_nulls().unique())])
+            stacked = stacked.with_columns(text.cast(pl.Enum(list(levels))))
+        return stacked
+
+
+def _describe(name: str, series: Any) -> Column:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return Column(name, "category", tuple(series.cat.categories.tolist()))
+    if series.dtype.kind == "M":
+        return Column(name, "date")
+    return Column(name, _INFERRED.get(types.infer_dtype(series, skipna=True), "other"))
+
+
+def _floats(series: Any) -> Array:
+    try:
+        return np.asarray(series.to_numpy(np.float64, na_value=np.nan))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Column {series.name!r} must hold numbers, as it did at fit: {error}."
+        ) from None
+
+
+def _cells(series: Any) -> Any:
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+
+
+def _pool(values: Array, series: Any) -> Any:
+    """The new values and then the column's own cells, in its dtype wherever that holds them."""
+    dtype, own = series.dtype, _cells(series)
+    if isinstance(dtype, pd.CategoricalDtype):
+        # A batch may list only the levels that it has.
+        new = pd.Index(values.tolist())
+        own = own.add_categories(new[~new.isin(dtype.categories)].unique())
+        codes = np.concatenate([own.categories.get_indexer(new), own.codes])
+        return pd.Categorical.from_codes(codes, dtype=own.dtype)
+    if isinstance(dtype, np.dtype) and dtype.kind == "O":
+        if values.dtype.kind == "f" and types.infer_dtype(own, skipna=True) != "floating":
+            values = values.astype(holding(np.dtype(np.int64), values))
+        return np.concatenate([values.astype(object), own])
+    if values.dtype.kind == "O":
+        values = pd.Series(values).infer_objects().to_numpy()
+    numeric = values.dtype.kind != "O"
+    if dtype.kind in "biuf" and numeric:
+        plain = dtype if isinstance(dtype, np.dtype) else dtype.numpy_dtype
+        values = values.astype(holding(plain, values), copy=False)
+        if isinstance(dtype, np.dtype):
+            return np.concatenate([values, own])
+        if values.dtype != plain:
+            dtype = "double[pyarrow]" if isinstance(dtype, pd.ArrowDtype) else "Float64"
+    elif dtype.kind in "biuf" or series.isna().all():
+        # A batch in which a column is wholly missing has lost that column's type.
+        if not (numeric or types.is_string_dtype(dtype)):
+            return np.concatenate([values, series.to_numpy(object)])
+        if numeric:
+            return np.concatenate([values, _floats(series)])
+    pool = [pd.Series(values).astype(dtype), series.astype(dtype)]
+    return pd.concat(pool, ignore_index=True).array

@@ -1,0 +1,124 @@
+"""What was learnt about a table's columns at fit."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tabtta._typing import Array
+from tabtta.columns.table import Column, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric:
+    """A numeric column, or several equal ones.
+
+    Its ``m`` training values cut the line into ``2m + 1`` cells: a gap, a value, a gap, and so on.
+    """
+
+    name: str
+    columns: tuple[int, ...]
+    values: Array  # increasing
+    mass: Array  # each cell's share of the rows; no cell's is zero
+    std: float
+    special: tuple[float, ...]
+
+    def frozen(self, x: Array) -> Array:
+        """Which cells never move."""
+        frozen: Array = ~np.isfinite(x)
+        for code in self.special:
+            frozen |= x == code
+        return frozen
+
+
+@dataclass(frozen=True, eq=False)
+class Category:
+    """A column of labels, or several equal ones. Labels that are not levels never move."""
+
+    name: str
+    columns: tuple[int, ...]
+    levels: tuple[Any, ...]
+    frequencies: Array
+    special: tuple[Any, ...]
+
+    @cached_property
+    def labels(self) -> Array:
+        return np.array(self.levels, dtype=object)
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {level: code for code, level in enumerate(self.levels)}
+
+    def codes(self, table: Table, column: int) -> Array:
+        """Each row's level, or -1."""
+        found, labels = table.factorize(column)
+        return np.array([*(self._places.get(label, -1) for label in labels), -1])[found]
+
+
+@dataclass(frozen=True, eq=False)
+class Dummies:
+    """0/1 columns of which at most one is set. The last level is the one that sets none."""
+
+    name: str
+    columns: tuple[int, ...]
+    hot: tuple[int, ...]  # the level that sets each column; equal columns share one
+    frequencies: Array
+
+
+Variable = Numeric | Category | Dummies
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """A table's columns, and the variables that noise acts on."""
+
+    columns: tuple[Column, ...]
+    named: bool
+    variables: tuple[Variable, ...]
+    unchanged: tuple[tuple[str, str], ...]  # name and reason
+    absent_is_missing: bool = False
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def is_numeric(self) -> Array:
+        return np.array([isinstance(variable, Numeric) for variable in self.variables], bool)
+
+
+def align(table: Table, names: tuple[str, ...] | None, width: int, owner: str) -> Table:
+    """The table with its columns in the expected order, matched by name where both have names."""
+    found = table.names
+    if names is None or found is None:
+        if table.shape[1] != width:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {owner} is expecting {width} features "
+                "as input."
+            )
+        return table
+    if found == names:
+        return table
+    require_unique(found)
+    places, expected = {name: j for j, name in enumerate(found)}, set(names)
+    problems = {
+        "lacks": [name for name in names if name not in places],
+        "has the unexpected": [name for name in found if name not in expected],
+    }
+    if any(problems.values()):
+        told = " and ".join(f"{verb} {listing(bad)}" for verb, bad in problems.items() if bad)
+        raise ValueError(f"X {told}. Pass exactly the columns that {owner} was fitted on.")
+    return table.select([places[name] for name in names])
+
+
+def require_unique(names: tuple[str, ...]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"X repeats {listing(repeated)}. Give each column its own name.")
+
+
+def listing(names: list[Any]) -> str:
+    """A short mention of columns for an error message."""
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:5]))}{more}"
