@@ -1,0 +1,78 @@
+"""Hierarchical shrinkage (Agarwal et al., 2022): new values for the same trees."""
+
+import numpy as np
+
+from tabtta._jit import kernel
+from tabtta._typing import Array
+from tabtta.trees.flat import Trees
+
+
+def shrink(trees: Trees, strength: float) -> Array:
+    """A new `value` array, inner nodes included, with each step down a tree damped.
+
+    `strength` is a number of rows: the step below a node of that count is halved.
+    """
+    if not strength >= 0:
+        raise ValueError(f"The shrinkage strength is {strength}; pass zero or a positive number.")
+    if trees.count is None:
+        raise ValueError("Shrinkage needs node counts, and this model has none; use shrinkage=0.")
+    shrunk = np.empty(trees.value.shape)
+    largest = int(np.diff(trees.offsets).max(initial=0))
+    _shrink(
+        trees.offsets,
+        trees.left,
+        trees.right,
+        trees.count,
+        trees.value,
+        float(strength),
+        np.empty(largest, np.int64),
+        np.empty(largest),
+        shrunk,
+    )
+    return shrunk
+
+
+@kernel
+def _shrink(
+    offsets: Array,
+    left: Array,
+    right: Array,
+    count: Array,
+    value: Array,
+    strength: float,
+    inner: Array,
+    mean: Array,
+    shrunk: Array,
+) -> None:
+    """shrunk[child] = shrunk[parent] + (mean[child] - mean[parent]) / (1 + strength / n[parent])
+
+    A node's mean is that of its children, weighted by their counts (equally if both are zero).
+    `inner` and `mean` are scratch space for one tree.
+    """
+    for tree in range(len(offsets) - 1):
+        root, size = offsets[tree], offsets[tree + 1] - offsets[tree]
+        # Leaves and splits alternate unpredictably, so list the splits once, without a branch.
+        n_inner = 0
+        for node in range(root, root + size):
+            inner[n_inner] = node
+            n_inner += left[node] >= 0
+        for k in range(value.shape[1]):
+            for i in range(size):
+                mean[i] = value[root + i, k]
+            for i in range(n_inner - 1, -1, -1):
+                node = inner[i]
+                a, b = left[node], right[node]
+                total = np.float64(count[a]) + count[b]
+                share = count[a] / total if total > 0 else 0.5
+                mean[node - root] = share * mean[a - root] + (1 - share) * mean[b - root]
+            if strength == 0:
+                for i in range(size):
+                    shrunk[root + i, k] = mean[i]
+                continue
+            shrunk[root, k] = mean[0]
+            for i in range(n_inner):
+                node = inner[i]
+                a, b = left[node], right[node]
+                kept = count[node] / (count[node] + strength)
+                shrunk[a, k] = shrunk[node, k] + kept * (mean[a - root] - mean[node - root])
+                shrunk[b, k] = shrunk[node, k] + kept * (mean[b - root] - mean[node - root])
