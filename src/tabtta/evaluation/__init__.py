@@ -1,1 +1,24 @@
 """Comparing a model with and without TTA."""
+
+from tabtta.evaluation import plots
+from tabtta.evaluation.cross_validation import evaluate
+from tabtta.evaluation.escaping import printable, spreadsheet_safe
+from tabtta.evaluation.models import MODEL_NAMES, make_model
+from tabtta.evaluation.report import Report
+from tabtta.evaluation.rivals import retrain_forest
+from tabtta.evaluation.rows import infer_task
+from tabtta.evaluation.wrappers import compare, tuning_report
+
+__all__ = [
+    "MODEL_NAMES",
+    "Report",
+    "compare",
+    "evaluate",
+    "infer_task",
+    "make_model",
+    "plots",
+    "printable",
+    "retrain_forest",
+    "spreadsheet_safe",
+    "tuning_report",
+]

@@ -1,0 +1,58 @@
+"""Finished folds on disk, so that an interrupted run loses none of them."""
+
+import json
+import pickle
+import uuid
+import zipfile
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+
+from tabtta.evaluation.fold import Experiment, FoldResult
+from tabtta.evaluation.provenance import versions
+from tabtta.evaluation.results import FoldChoice
+from tabtta.evaluation.splits import Split
+from tabtta.summary import ColumnChange
+
+
+class Checkpoints:
+    """A folder of NumPy archives, each named by a hash of all that decides its fold."""
+
+    def __init__(self, folder: str | PathLike[str], experiment: Experiment, data: str) -> None:
+        try:
+            self._run = joblib.hash((experiment, data, versions(experiment.model)))
+        except (pickle.PicklingError, TypeError) as error:
+            raise ValueError(
+                "checkpoint needs a model and settings that can be pickled; replace lambdas and "
+                "local functions with functions of a module."
+            ) from error
+        self._folder = Path(folder)
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def load(self, split: Split) -> FoldResult | None:
+        """The stored fold, or None if it is absent or damaged and must be run again."""
+        try:
+            with self._path(split).open("rb") as file, np.load(file, allow_pickle=False) as stored:
+                outputs = dict(stored)
+            choice = json.loads(outputs.pop("choice").item())
+            choice["changed"] = tuple(ColumnChange(**change) for change in choice["changed"])
+            return FoldResult(outputs, FoldChoice(**choice))
+        except (FileNotFoundError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+            return None
+
+    def store(self, split: Split, result: FoldResult) -> None:
+        draft = self._folder / f".{uuid.uuid4().hex}.npz"
+        try:
+            choice = json.dumps(asdict(result.choice))
+            arrays: dict[str, Any] = {"choice": choice, **result.outputs}
+            np.savez(draft, **arrays)
+            draft.replace(self._path(split))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _path(self, split: Split) -> Path:
+        return self._folder / f"fold-{joblib.hash((self._run, split))}.npz"

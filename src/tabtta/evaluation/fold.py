@@ -1,0 +1,147 @@
+"""One fold of the comparison: fit on its training rows, and predict the others by each method."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+import tabtta
+from tabtta._typing import Array
+from tabtta.evaluation.outputs import Target
+from tabtta.evaluation.results import FoldChoice
+from tabtta.evaluation.rivals import (
+    fit_clone,
+    fit_recalibration,
+    is_forest,
+    out_of_fold,
+    retrain_forest,
+)
+from tabtta.evaluation.rows import Rows, as_pandas
+from tabtta.evaluation.scoring import Predictions
+from tabtta.evaluation.splits import Split, Splitter
+from tabtta.models import pipelines
+
+_STRENGTHS = ("alpha", "beta", "shrinkage")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Everything but the rows that decides what a fold gives."""
+
+    model: Any  # unfitted
+    target: Target
+    splitter: Splitter
+    tta: dict[str, Any]
+    rivals: bool
+    number_classes: bool  # XGBoost takes only the labels 0, 1, 2 and so on
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    outputs: dict[str, Array]  # by method, on the scored rows
+    choice: FoldChoice
+
+
+def run_fold(experiment: Experiment, rows: Rows, split: Split) -> FoldResult:
+    train, X_test = rows.take(split[0]), rows.take(split[1]).X
+    everything = experiment.target
+    if everything.is_regression:
+        return _compare(experiment, train, X_test)
+    seen, numbers = np.unique(train.y, return_inverse=True)
+    if experiment.number_classes:
+        train = replace(train, y=numbers)
+    local = replace(everything, classes=np.unique(train.y))
+    result = _compare(replace(experiment, target=local), train, X_test)
+    outputs = {method: everything.widen(output, seen) for method, output in result.outputs.items()}
+    return replace(result, outputs=outputs)
+
+
+def _compare(experiment: Experiment, train: Rows, X_test: Any) -> FoldResult:
+    target, params = experiment.target, dict(experiment.tta)
+    inner = partial(experiment.splitter.inner, train, params.get("cv", 5))
+    if train.time is not None:
+        if folds := inner():
+            params["cv"] = folds
+        else:
+            params |= {name: 0 for name in _STRENGTHS if params.get(name, "auto") == "auto"}
+
+    model = fit_clone(experiment.model, train)
+
+    def wrap(**changes: Any) -> Any:
+        rows = {"sample_weight": train.weight, "groups": train.groups, "rows": "train"}
+        settings: dict[str, Any] = rows | params | changes
+        return tabtta.wrap(model, train.X, train.y, **settings)
+
+    tta = wrap()
+    outputs = {
+        "plain": target.predict(model, X_test),
+        "article": _article(model, target, train, X_test),
+        "tta": target.predict(tta, X_test),
+    }
+    leaf_size = None
+    if experiment.rivals and is_forest(model):
+        can_search = train.time is None or isinstance(params.get("cv"), list)
+        shrunk = wrap(alpha=0, beta=0, shrinkage="auto" if can_search else 0)
+        outputs["shrinkage"] = target.predict(shrunk, X_test)
+        # Out-of-bag rows share their groups and their periods with rows in the bag.
+        splits = None if train.groups is None and train.time is None else inner()
+        best = retrain_forest(
+            model,
+            train.X,
+            train.y,
+            sample_weight=train.weight,
+            splits=splits,
+            keep_duplicates_together=experiment.splitter.keep_duplicates_together,
+        )
+        outputs["retrained"] = outputs["plain"] if best is model else target.predict(best, X_test)
+        leaf_size = pipelines.split(best)[1].min_samples_leaf
+    if experiment.rivals and target.has_losses:
+        outputs["recalibrated"] = outputs["plain"]
+        if honest := _honest_predictions(tta, model, train, target, inner):
+            outputs["recalibrated"] = fit_recalibration(target, *honest)(outputs["plain"])
+    return FoldResult(outputs, FoldChoice.of(tta.summary(), leaf_size))
+
+
+def _honest_predictions(
+    tta: Any, model: Any, train: Rows, target: Target, inner: "partial[list[Split]]"
+) -> tuple[Array, Array, Array] | None:
+    """Truth, plain outputs and weights on training rows, from the search if there was one."""
+    if tta.tuning_predictions_ is not None:
+        found = Predictions.from_search(tta, target)
+        return found.y, found.outputs["plain"], found.weight
+    if not (splits := inner()):
+        return None
+    index, output = out_of_fold(model, train, target, splits)
+    return target.encode(train.y[index]), output, train.weight_or_ones[index]
+
+
+def _article(model: Any, target: Target, train: Rows, X_test: Any) -> Array:
+    """The article's protocol: its recipe at its strengths, on the encoded columns."""
+    from tabtta.article import predict_with_recipe
+
+    steps, final = pipelines.split(model)
+    seen, encoded = pipelines.transform(steps, train.X), pipelines.transform(steps, X_test)
+    alpha = np.sqrt(len(train)) / 3000
+    reference = seen if encoded.shape[0] < 2 else None
+    predict = partial(target.predict, final)
+    return np.asarray(
+        predict_with_recipe(
+            encoded, predict, _dummies(seen), 5, alpha, alpha / 10, 1, reference=reference
+        )
+    )
+
+
+def _dummies(encoded: Any) -> list[Any]:
+    """The numeric columns that hold only 0 and 1, by name if they have names."""
+    if sparse.issparse(encoded):
+        cells = encoded.tocoo()
+        others = cells.col[(cells.data != 0) & (cells.data != 1)]
+        return list(np.setdiff1d(np.arange(encoded.shape[1]), others).tolist())
+    return [
+        name
+        for name, values in as_pandas(encoded).items()
+        if pd.api.types.is_numeric_dtype(values) and ((values == 0) | (values == 1)).all()
+    ]

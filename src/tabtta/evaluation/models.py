@@ -1,0 +1,116 @@
+"""Ready-made models for a raw table."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from tabtta.evaluation.rows import Task, as_pandas
+
+MOST_LEVELS = 40
+
+# The module, the classifier and the regressor.
+_CLASSES = {
+    "forest": ("sklearn.ensemble", "RandomForestClassifier", "RandomForestRegressor"),
+    "extra-trees": ("sklearn.ensemble", "ExtraTreesClassifier", "ExtraTreesRegressor"),
+    "histgb": (
+        "sklearn.ensemble",
+        "HistGradientBoostingClassifier",
+        "HistGradientBoostingRegressor",
+    ),
+    "lightgbm": ("lightgbm", "LGBMClassifier", "LGBMRegressor"),
+    "xgboost": ("xgboost", "XGBClassifier", "XGBRegressor"),
+    "linear": ("sklearn.linear_model", "LogisticRegression", "Ridge"),
+    "mlp": ("sklearn.neural_network", "MLPClassifier", "MLPRegressor"),
+}
+LINEAR_TASKS: dict[str, Task] = {"logistic": "classification", "ridge": "regression"}
+
+MODEL_NAMES = tuple(_CLASSES)
+
+
+def make_model(
+    name: str, X: Any, task: Task, *, random_state: int = 1, n_jobs: int | None = None
+) -> Pipeline:
+    """An unfitted Pipeline that imputes and encodes the columns of `X`, then runs a model.
+
+    Numbers and booleans get their median where missing. Other columns are one-hot encoded, with
+    the rarest levels merged beyond 40. Dates and durations are left out. `name` is one of
+    `MODEL_NAMES`; "logistic" and "ridge" stand for "linear".
+    """
+    check_task(task)
+    if LINEAR_TASKS.get(name, task) != task:
+        raise ValueError(f"The model {name!r} does not do {task}; use 'linear'.")
+    name = "linear" if name in LINEAR_TASKS else name
+    if name not in _CLASSES:
+        raise ValueError(f"Unknown model {name!r}; use one of {', '.join(MODEL_NAMES)}.")
+    prepare = _preprocessing(as_pandas(X), scale=name in ("linear", "mlp"))
+    return Pipeline([("prepare", prepare), ("model", _model(name, task, random_state, n_jobs))])
+
+
+def check_task(task: object) -> None:
+    if task not in ("classification", "regression"):
+        raise ValueError(f"task={task!r} is unknown; use 'classification' or 'regression'.")
+
+
+def date_columns(frame: pd.DataFrame) -> list[Any]:
+    """The columns that `make_model` leaves out."""
+    kinds = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
+    return [name for name in frame if pd.api.types.infer_dtype(frame[name]) in kinds]
+
+
+def _model(name: str, task: Task, random_state: int, n_jobs: int | None) -> Any:
+    module, classifier, regressor = _CLASSES[name]
+    try:
+        library = import_module(module)
+    except ModuleNotFoundError:
+        raise ValueError(
+            f"The model {name!r} needs the package {module}; install tabtta[boosters]."
+        ) from None
+    settings: dict[str, dict[str, Any]] = {
+        "forest": {"n_estimators": 500, "n_jobs": n_jobs},
+        "extra-trees": {"n_estimators": 500, "n_jobs": n_jobs},
+        "lightgbm": {"verbose": -1, "n_jobs": n_jobs},
+        "xgboost": {"n_jobs": n_jobs},
+        "linear": {"max_iter": 1000},
+        "mlp": {"max_iter": 500, "early_stopping": True},
+    }
+    model_class = getattr(library, classifier if task == "classification" else regressor)
+    return model_class(random_state=random_state, **settings.get(name, {}))
+
+
+def _preprocessing(frame: pd.DataFrame, *, scale: bool) -> ColumnTransformer:
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise ValueError(f"The column name {repeated!r} appears twice; rename one.")
+    dates = date_columns(frame)
+    # scikit-learn reads a whole number as a position, whatever the columns are called.
+    named = all(isinstance(name, str) for name in frame)
+    numbers, categories = [], []
+    for position, (name, values) in enumerate(frame.items()):
+        if name in dates:
+            continue
+        if pd.api.types.is_numeric_dtype(values):
+            if np.isinf(values.to_numpy(dtype=float, na_value=np.nan)).any():
+                raise ValueError(f"Column {name!r} holds infinite values; make them missing.")
+            numbers.append(name if named else position)
+        elif pd.api.types.infer_dtype(values) in ("mixed", "mixed-integer"):
+            raise ValueError(f"Column {name!r} mixes types; make it all text or all numbers.")
+        else:
+            categories.append(name if named else position)
+    if not numbers and not categories:
+        raise ValueError("X has only dates; add a column of numbers or categories.")
+    impute = SimpleImputer(strategy="median", keep_empty_features=True)
+    encode = OneHotEncoder(
+        max_categories=MOST_LEVELS, handle_unknown="infrequent_if_exist", sparse_output=False
+    )
+    return ColumnTransformer(
+        [
+            ("numbers", make_pipeline(impute, StandardScaler()) if scale else impute, numbers),
+            ("categories", encode, categories),
+        ]
+    )

@@ -1,0 +1,82 @@
+"""A model's predictions in the one shape that the metrics take."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from tabtta._typing import Array
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is predicted, and through which method of the model."""
+
+    classes: Array  # empty for regression
+    method: Literal["predict_proba", "decision_function", "predict"] = "predict"
+
+    @classmethod
+    def of(cls, model: Any, classes: Any = ()) -> Self:
+        if len(classes):
+            if hasattr(model, "predict_proba"):
+                return cls(np.asarray(classes), "predict_proba")
+            if hasattr(model, "decision_function"):
+                return cls(np.asarray(classes), "decision_function")
+        return cls(np.asarray(classes))
+
+    @property
+    def is_regression(self) -> bool:
+        return len(self.classes) == 0
+
+    @property
+    def has_losses(self) -> bool:
+        """Whether the size of an output has a meaning, and not just its order."""
+        return self.is_regression or self.method == "predict_proba"
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The metrics that apply, with the headline first."""
+        if self.is_regression:
+            return ("r2", "rmse")
+        return {
+            "predict_proba": ("auc", "gini", "log_loss", "brier", "accuracy"),
+            "decision_function": ("auc", "gini", "accuracy"),
+            "predict": ("accuracy",),
+        }[self.method]
+
+    def encode(self, y: Array) -> Array:
+        """Class positions, or a column for each regression target."""
+        if self.is_regression:
+            return as_columns(y)
+        positions: Array = pd.Index(self.classes.astype(object)).get_indexer(y.astype(object))
+        if (positions < 0).any():
+            raise ValueError(
+                f"y holds the label {y[positions < 0].tolist()[0]!r}, but the model's classes are "
+                f"{self.classes.tolist()}; use the labels that it was trained on."
+            )
+        return positions
+
+    def predict(self, model: Any, X: Any) -> Array:
+        """The model's output, with a column for each class or target."""
+        predicted = getattr(model, self.method)(X)
+        if self.is_regression:
+            return as_columns(predicted)
+        if self.method == "predict":
+            return np.eye(len(self.classes))[self.encode(np.ravel(predicted))]
+        output = as_columns(predicted)
+        if output.shape[1] == 1 and len(model.classes_) == 2:
+            output = np.hstack([-output, output])
+        return self.widen(output, np.asarray(model.classes_))
+
+    def widen(self, output: Array, seen: Array) -> Array:
+        """Add columns for the classes that a model never saw."""
+        # A score must lose to any other, and still be small enough to average.
+        never = -1e300 if self.method == "decision_function" else 0.0
+        full = np.full((len(output), len(self.classes)), never)
+        full[:, self.encode(seen)] = output
+        return full
+
+
+def as_columns(values: Any) -> Array:
+    return np.asarray(values, dtype=float).reshape(len(values), -1)

@@ -1,0 +1,66 @@
+"""What someone needs to know to repeat a result."""
+
+import platform
+import sys
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+import joblib
+import narwhals as nw
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+import tabtta
+from tabtta.evaluation.rows import Rows, as_pandas
+from tabtta.models import pipelines
+
+
+def versions(model: Any) -> dict[str, str]:
+    """The versions of Python, of the numeric libraries and of the model's own."""
+    found = {"tabtta": tabtta.__version__, "Python": platform.python_version()}
+    found |= {name: version(name) for name in ("scikit-learn", "numpy", "scipy", "pandas", "numba")}
+    library = pipelines.library(pipelines.split(model)[1])
+    if library != "sklearn" and hasattr(sys.modules.get(library), "__version__"):
+        found[library] = str(sys.modules[library].__version__)
+    return found
+
+
+def fingerprint(rows: Rows) -> str:
+    """A hash of the rows' contents, which does not depend on how a frame is laid out in memory."""
+    if nw.dependencies.is_into_dataframe(rows.X):
+        frame = as_pandas(rows.X)
+        kinds = [
+            (repr(name), str(dtype), repr(list(getattr(dtype, "categories", ()))))
+            for name, dtype in frame.dtypes.items()
+        ]
+        cells = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+        rows = replace(rows, X=(type(rows.X).__module__, repr(kinds), cells))
+    if rows.y.dtype == object:
+        rows = replace(rows, y=pd.util.hash_array(rows.y))
+    return str(joblib.hash(rows))
+
+
+def describe_model(model: Any) -> dict[str, str]:
+    steps, final = pipelines.split(model)
+    described = {"model": _one_line(final)}
+    if steps:
+        described["preprocessing"] = "; ".join(map(_one_line, steps))
+    return described
+
+
+def describe_rows(rows: Rows) -> dict[str, str]:
+    given = [name for name in ("weight", "groups", "time") if getattr(rows, name) is not None]
+    return {"given for each row": ", ".join(["target", *given]), "data hash": fingerprint(rows)}
+
+
+def describe_parameters(params: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={_one_line(value)}" for name, value in params.items()) or "defaults"
+
+
+def _one_line(value: Any) -> str:
+    if isinstance(value, list | tuple) and any(
+        isinstance(item, list | tuple | BaseEstimator) for item in value
+    ):
+        return f"a list of {len(value)}"  # folds, or their models
+    return " ".join(repr(value).split())
