@@ -13,11 +13,15 @@ _BLOCK_CELLS = 1 << 20
 _Splits = tuple[Array, Array, Array, Array, Array, Array, Array]
 
 
-def find_leaves(trees: Trees, features: Array) -> Array:
-    """The node at which each row ends in each tree, as int32 (rows, n_trees)."""
-    leaves = np.empty((len(features), trees.n_trees), np.int32)
+def find_leaves(trees: Trees, features: Array, only: Array | None = None) -> Array:
+    """The node at which each row ends in each tree, as int32 (rows, n_trees).
+
+    `only` lists the trees to walk, in place of all.
+    """
+    roots = trees.offsets[:-1] if only is None else trees.offsets[:-1][only]
+    leaves = np.empty((len(features), len(roots)), np.int32)
     for rows, block in _blocks(trees, features):
-        _find_leaves(_splits(trees), trees.offsets, block, leaves[rows])
+        _find_leaves(_splits(trees), roots, block, leaves[rows])
     return leaves
 
 
@@ -74,10 +78,10 @@ def _descend(splits: _Splits, root: int, block: Array, leaves: Array) -> None:
 
 
 @kernel
-def _find_leaves(splits: _Splits, offsets: Array, block: Array, out: Array) -> None:
+def _find_leaves(splits: _Splits, roots: Array, block: Array, out: Array) -> None:
     leaves = np.empty(len(block), np.int32)
-    for tree in range(len(offsets) - 1):
-        _descend(splits, offsets[tree], block, leaves)
+    for tree in range(len(roots)):
+        _descend(splits, roots[tree], block, leaves)
         for row in range(len(block)):
             out[row, tree] = leaves[row]
 
