@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs, parallel_config
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
@@ -151,8 +152,9 @@ def _run_folds(
     done = {k: found for k, split in enumerate(splits) if store and (found := store.load(split))}
     if progress:
         progress(len(done), len(splits))
+    run = _fold_on_worker if effective_n_jobs(n_jobs) > 1 else _numbered_fold
     jobs = [
-        delayed(_numbered_fold)(k, experiment, rows, split)
+        delayed(run)(k, experiment, rows, split)
         for k, split in enumerate(splits)
         if k not in done
     ]
@@ -168,6 +170,12 @@ def _run_folds(
 
 def _numbered_fold(k: int, *fold: Any) -> tuple[int, FoldResult]:
     return k, run_fold(*fold)
+
+
+def _fold_on_worker(k: int, *fold: Any) -> tuple[int, FoldResult]:
+    # Dask's back end would otherwise turn every tree of a forest into a task of its own.
+    with parallel_config(backend="threading", n_jobs=1):
+        return _numbered_fold(k, *fold)
 
 
 def _task(estimator: Any, y: Any, task: Task | None) -> Task:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -13,6 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from tabtta.evaluation.rows import Task, as_pandas
 
 MOST_LEVELS = 40
+_NUMBERS_IN_OBJECTS = ("boolean", "decimal", "floating", "integer", "mixed-integer-float")
 
 # The module, the classifier and the regressor.
 _CLASSES = {
@@ -87,30 +89,51 @@ def _preprocessing(frame: pd.DataFrame, *, scale: bool) -> ColumnTransformer:
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()][0]
         raise ValueError(f"The column name {repeated!r} appears twice; rename one.")
-    dates = date_columns(frame)
+    dates = set(date_columns(frame))
     # scikit-learn reads a whole number as a position, whatever the columns are called.
     named = all(isinstance(name, str) for name in frame)
-    numbers, categories = [], []
+    columns: dict[str, list[Any]] = {"numbers": [], "categories": [], "nullable": []}
     for position, (name, values) in enumerate(frame.items()):
-        if name in dates:
-            continue
-        if pd.api.types.is_numeric_dtype(values):
-            if np.isinf(values.to_numpy(dtype=float, na_value=np.nan)).any():
-                raise ValueError(f"Column {name!r} holds infinite values; make them missing.")
-            numbers.append(name if named else position)
-        elif pd.api.types.infer_dtype(values) in ("mixed", "mixed-integer"):
-            raise ValueError(f"Column {name!r} mixes types; make it all text or all numbers.")
-        else:
-            categories.append(name if named else position)
-    if not numbers and not categories:
+        if name not in dates:
+            columns[_branch(name, values)].append(name if named else position)
+    if not any(columns.values()):
         raise ValueError("X has only dates; add a column of numbers or categories.")
     impute = SimpleImputer(strategy="median", keep_empty_features=True)
     encode = OneHotEncoder(
         max_categories=MOST_LEVELS, handle_unknown="infrequent_if_exist", sparse_output=False
     )
-    return ColumnTransformer(
-        [
-            ("numbers", make_pipeline(impute, StandardScaler()) if scale else impute, numbers),
-            ("categories", encode, categories),
-        ]
-    )
+    branches = [
+        (
+            "numbers",
+            make_pipeline(impute, StandardScaler()) if scale else impute,
+            columns["numbers"],
+        ),
+        ("categories", encode, columns["categories"]),
+    ]
+    if columns["nullable"]:
+        # The encoder takes None and NaN for a level, but fails on pandas' NA.
+        fill = SimpleImputer(
+            missing_values=pd.NA,
+            strategy="constant",
+            fill_value="(missing)",
+            keep_empty_features=True,
+        )
+        branches.append(("nullable", make_pipeline(fill, clone(encode)), columns["nullable"]))
+    return ColumnTransformer(branches)
+
+
+def _branch(name: object, values: pd.Series) -> str:
+    kind = pd.api.types.infer_dtype(values)
+    has_na = any(gap is pd.NA for gap in np.asarray(values[values.isna()], dtype=object))
+    if pd.api.types.is_numeric_dtype(values) or kind in _NUMBERS_IN_OBJECTS:
+        if has_na and values.dtype == object:
+            raise ValueError(
+                f"Column {name!r} holds numbers and NA as objects; cast it to Float64."
+            )
+        if np.isinf(values.to_numpy(dtype=float, na_value=np.nan)).any():
+            raise ValueError(f"Column {name!r} holds infinite values; make them missing.")
+        return "numbers"
+    if kind in ("mixed", "mixed-integer"):
+        raise ValueError(f"Column {name!r} mixes types; make it all text or all numbers.")
+    codes = kind == "categorical" and pd.api.types.is_numeric_dtype(values.cat.categories)
+    return "nullable" if has_na and not codes else "categories"

@@ -81,7 +81,9 @@ def as_pandas(X: Any) -> pd.DataFrame:
     """Any supported container as a pandas frame."""
     if sparse.issparse(X):
         return pd.DataFrame(X.toarray())
-    if nw.dependencies.is_into_dataframe(X) and not isinstance(X, pd.DataFrame):
+    if isinstance(X, pd.DataFrame):
+        return X
+    if nw.dependencies.is_into_dataframe(X):
         return nw.from_native(X, eager_only=True).to_pandas()
     return pd.DataFrame(X).infer_objects()
 
