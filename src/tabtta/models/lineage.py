@@ -33,13 +33,11 @@ _INCREASING_FUNCTIONS = {
 
 @dataclass(frozen=True)
 class Stage:
-    """A fitted step that changes a feature, and the feature's position in that step's input.
-
-    For the weight of a branch, the step is its ColumnTransformer or FeatureUnion.
-    """
+    """A fitted step that changes a feature. For the weight of a branch, `step` is that number."""
 
     step: Any
-    position: int
+    position: int  # among the step's inputs
+    output: int  # among its outputs
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class Lineage:
         expected = getattr(step, "feature_names_in_", None)
         if features is not None or expected is None:
             return features
-        unknown = (Stage(None, 0),)
+        unknown = (Stage(None, 0, 0),)
         return [
             Source(self.names[n], False, unknown) if n in self.names else None for n in expected
         ]
@@ -135,7 +133,7 @@ class Lineage:
         weight = (step.transformer_weights or {}).get(name)
         if result is None or weight is None:
             return result
-        return _through(step, result, range(len(result)), ordered=bool(np.all(weight >= 0)))
+        return _through(weight, result, range(len(result)), ordered=bool(np.all(weight >= 0)))
 
 
 def follow(steps: Sequence[Any], names: Sequence[str] | None, n_columns: int) -> Lineage:
@@ -165,10 +163,13 @@ def trace(steps: Sequence[Any], names: Sequence[str] | None, n_columns: int) -> 
 
 def _through(step: Any, features: Features, positions: Iterable[int], ordered: bool) -> Features:
     """One output for each of `positions`, computed from the input at that position."""
-    return [
-        source and Source(source.column, source.ordered and ordered, (*source.path, Stage(step, i)))
-        for i, source in ((int(i), features[i]) for i in positions)
-    ]
+    result: Features = []
+    for output, position in enumerate(positions):
+        if source := features[position]:
+            stage = Stage(step, int(position), output)
+            source = Source(source.column, source.ordered and ordered, (*source.path, stage))
+        result.append(source)
+    return result
 
 
 def _outputs(step: Any, features: Features) -> Features:

@@ -148,7 +148,7 @@ def _refuses_nan(step: Any) -> bool:
 def _recorded_rows(step: Any, complete: bool) -> float | None:
     if isinstance(step, StandardScaler):
         # It counts the cells that are present, and sums the weights if it is given any.
-        seen = getattr(step, "n_samples_seen_", None)
+        seen: Any = getattr(step, "n_samples_seen_", None)
         return seen if complete and np.ndim(seen) == 0 and seen and seen % 1 == 0 else None
     if isinstance(step, MinMaxScaler | MaxAbsScaler):
         return getattr(step, "n_samples_seen_", None)
