@@ -6,6 +6,8 @@ from typing import TypeVar, cast
 
 import numba
 
+from tabtta._typing import Array
+
 F = TypeVar("F", bound=Callable[..., object])
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,3 +33,22 @@ def map_threads(function: Callable[[T], R], items: Sequence[T], n_threads: int) 
         return [function(item) for item in items]
     with ThreadPoolExecutor(min(n_threads, len(items))) as pool:
         return list(pool.map(function, items))
+
+
+def read_only(array: Array) -> Array:
+    """A read-only view, so that kernels are compiled for one kind of array only."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def map_rows(
+    function: Callable[[int, int], None], n_rows: int, n_threads: int, work_per_row: int
+) -> None:
+    """Call ``function(start, stop)`` on equal ranges of rows, with as many threads as pay off.
+
+    ``work_per_row`` is in rough nanoseconds; starting a thread costs a few hundred microseconds.
+    """
+    n_threads = max(1, min(n_threads, n_rows, n_rows * work_per_row // 400_000))
+    cuts = [n_rows * i // n_threads for i in range(n_threads + 1)]
+    map_threads(lambda i: function(cuts[i], cuts[i + 1]), range(n_threads), n_threads)

@@ -8,18 +8,23 @@ import pandas as pd
 from scipy import sparse
 
 from tabtta._typing import Array
-from tabtta.columns.table import Change, Column, Dtype, Table, holding
+from tabtta.columns.table import Change, Column, Container, Dtype, Table, holding
 
 _DTYPES: dict[str, Dtype] = {"b": "boolean", "i": "integer", "u": "integer", "f": "float"}
 
 
 class ArrayTable(Table):
+    container: Container = "array"
+
     def __init__(self, native: Any) -> None:
         self.native = native
         self.shape = native.shape
 
     def columns(self) -> list[Column]:
-        return [Column(f"x{j}", _DTYPES[self.native.dtype.kind]) for j in range(self.shape[1])]
+        dtype = self.native.dtype
+        return [
+            Column(f"x{j}", _DTYPES[dtype.kind], None, dtype.name) for j in range(self.shape[1])
+        ]
 
     def numbers(self, positions: Sequence[int]) -> Array:
         return np.asarray(self.native.T[list(positions)], dtype=np.float64)
@@ -51,6 +56,8 @@ class ArrayTable(Table):
 
 class SparseTable(ArrayTable):
     """Only the columns or rows being worked on are ever made dense."""
+
+    container: Container = "sparse"
 
     def __init__(self, native: Any, absent_is_missing: bool) -> None:
         super().__init__(native)

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from tabtta._typing import Array
-from tabtta.columns.table import Change, Column, Dtype, Table, holding
+from tabtta.columns.table import Change, Column, Container, Dtype, Table, holding
 
 _INFERRED: dict[str, Dtype] = {
     "floating": "float",
@@ -30,6 +30,10 @@ class PandasTable(Table):
     def __init__(self, native: Any) -> None:
         self.native = native
         self.shape = native.shape
+
+    @property
+    def container(self) -> Container:
+        return "pandas-numbered" if types.is_integer_dtype(self.frame.columns) else "pandas"
 
     @cached_property
     def frame(self) -> Any:
@@ -86,6 +90,7 @@ class PandasTable(Table):
 class ObjectTable(PandasTable):
     """A NumPy array of text or mixed values."""
 
+    container: Container = "objects"
     names = None
 
     @cached_property
@@ -101,6 +106,8 @@ class ObjectTable(PandasTable):
 
 
 class ArrowTable(PandasTable):
+    container: Container = "arrow"
+
     @cached_property
     def arrow(self) -> Any:
         return self.native
@@ -145,6 +152,8 @@ class ArrowTable(PandasTable):
 
 
 class PolarsTable(ArrowTable):
+    container: Container = "polars"
+
     @cached_property
     def arrow(self) -> Any:
         return self.native.to_arrow()
@@ -176,7 +185,10 @@ def _describe(name: str, series: Any) -> Column:
         return Column(name, "category", tuple(series.cat.categories.tolist()))
     if series.dtype.kind == "M":
         return Column(name, "date")
-    return Column(name, _INFERRED.get(types.infer_dtype(series, skipna=True), "other"))
+    dtype = _INFERRED.get(types.infer_dtype(series, skipna=True), "other")
+    storage = getattr(series.dtype, "numpy_dtype", series.dtype)
+    plain = isinstance(storage, np.dtype) and storage.kind in "biuf"
+    return Column(name, dtype, None, storage.name if plain else None)
 
 
 def _floats(series: Any) -> Array:

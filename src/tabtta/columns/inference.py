@@ -59,8 +59,9 @@ def infer_schema(table: Table, weight: Array | None, declared: Declared) -> Sche
             variables.append(variable)
     reasons = found.reasons | dict(declared.fixed)
     unchanged = tuple((columns[j].name, reasons[j]) for j in sorted(reasons))
-    named = table.names is not None
-    return Schema(tuple(columns), named, tuple(variables), unchanged, declared.absent_is_missing)
+    described = tuple(replace(c, example=found.examples.get(j)) for j, c in enumerate(columns))
+    absent = declared.absent_is_missing and table.container == "sparse"
+    return Schema(described, table.container, tuple(variables), unchanged, absent)
 
 
 def _read(table: Table, positions: list[int]) -> Iterator[tuple[int, Array]]:
@@ -76,6 +77,7 @@ class _Findings:
     def __init__(self, columns: list[Column], weight: Array, declared: Declared) -> None:
         self.columns, self.weight, self.declared = columns, weight, declared
         self.reasons: dict[int, str] = {}
+        self.examples: dict[int, Any] = {}
         self.single: dict[Any, Numeric | Category] = {}
         self.ones: dict[int, Array] = {}
         self.missing: dict[int, Array] = {}
@@ -88,8 +90,11 @@ class _Findings:
             return
         if column.dtype == "string" and j not in self.declared.categorical and _text(codes, labels):
             self.reasons[j] = "free text or identifiers"
+            self.examples[j] = "text"
             return
         totals = np.bincount(codes + 1, self.weight, len(labels) + 1)[1:]
+        if labels:
+            self.examples[j] = labels[int(totals.argmax())]
         # A level that the model knows but these rows lack can be left, though never entered.
         shares = dict.fromkeys(self.declared.categorical.get(j, ()), 0.0)
         shares.update(zip(labels, totals, strict=True))
@@ -111,6 +116,8 @@ class _Findings:
             float(v) for v in self.declared.special.get(j, ()) if not isinstance(v, str)
         )
         missing = np.isnan(x)
+        if len(finite := x[np.isfinite(x)]):
+            self.examples[j] = float(np.partition(finite, len(finite) // 2)[len(finite) // 2])
         special_seen = bool(special) and bool(np.isin(x, special).any())
         if not special_seen and (missing | (x == 0) | (x == 1)).all():
             ones = np.flatnonzero(x == 1)

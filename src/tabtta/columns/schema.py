@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabtta._typing import Array
-from tabtta.columns.table import Column, Table
+from tabtta.columns.table import Column, Container, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class Schema:
     """A table's columns, and the variables that noise acts on."""
 
     columns: tuple[Column, ...]
-    named: bool
+    container: Container
     variables: tuple[Variable, ...]
     unchanged: tuple[tuple[str, str], ...]  # name and reason
     absent_is_missing: bool = False
@@ -83,6 +83,10 @@ class Schema:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
+
+    @property
+    def named(self) -> bool:
+        return self.container in ("pandas", "pandas-numbered", "polars", "arrow")
 
     @cached_property
     def is_numeric(self) -> Array:

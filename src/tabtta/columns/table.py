@@ -12,6 +12,7 @@ from scipy import sparse
 from tabtta._typing import Array
 
 Dtype = Literal["float", "integer", "boolean", "string", "category", "date", "other"]
+Container = Literal["pandas", "pandas-numbered", "polars", "arrow", "array", "objects", "sparse"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Column:
     name: str
     dtype: Dtype
     categories: tuple[Any, ...] | None = None
+    storage: str | None = None  # the NumPy dtype of a numeric column
+    example: Any = None  # a plausible value, for rows made up from the schema
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Table(ABC):
 
     native: Any
     shape: tuple[int, int]
+
+    @property
+    @abstractmethod
+    def container(self) -> Container: ...
 
     @property
     def names(self) -> tuple[str, ...] | None:

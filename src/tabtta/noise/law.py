@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tabtta._jit import read_only
 from tabtta._typing import Array
 from tabtta.columns.schema import Category, Dummies, Numeric, Schema
 from tabtta.columns.table import Change, Table
@@ -82,7 +83,8 @@ class Copier:
         return table.stack(self.n_copies, changes)
 
     def _shifted(self, v: int, variable: Numeric, x: Array) -> Array:
-        scale, cells = self.noise.scale_of(v), locate(variable.values, x)
+        scale, cells = self.noise.scale_of(v), np.empty(len(x), np.intp)
+        locate(variable.values, read_only(x), cells)
         # All rows share the draws, so many rows are served by one table over the cells.
         if len(x) > len(scale.scores) and v not in self._moves:
             every = np.arange(len(scale.scores))

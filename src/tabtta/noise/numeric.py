@@ -50,13 +50,11 @@ def count_below(ordered: Array, x: float) -> int:
 
 
 @kernel
-def locate(values: Array, x: Array) -> Array:
-    """The cell of each x: 2k + 1 if it is ``values[k]``, and 2k in the gap below that."""
-    cells = np.empty(len(x), np.intp)
+def locate(values: Array, x: Array, cells: Array) -> None:
+    """Find the cell of each x: 2k + 1 if it is ``values[k]``, and 2k in the gap below that."""
     for i in range(len(x)):
         k = count_below(values, x[i])
         cells[i] = 2 * k + (values[min(k, len(values) - 1)] == x[i])
-    return cells
 
 
 @dataclass(frozen=True)

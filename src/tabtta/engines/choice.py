@@ -1,0 +1,170 @@
+"""Opening up a fitted model, and choosing its engine by a fixed rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from tabtta._typing import Array
+from tabtta.columns.schema import Schema
+from tabtta.columns.table import Table
+from tabtta.engines.baked import BakedEngine
+from tabtta.engines.exact import ExactEngine
+from tabtta.engines.restating import Restated
+from tabtta.engines.sampled import Average, Sampler, rows_per_chunk
+from tabtta.engines.setting import Calibration, Setting
+from tabtta.models.outputs import Outputs, own_raw
+from tabtta.models.pipelines import split, transform
+from tabtta.noise.law import Copier
+from tabtta.trees import TreeModel, Unreadable, check_trees, predict_raw, read_trees, shrink
+
+EngineName = Literal["sampled", "exact", "baked"]
+
+MIN_BAKED_TREES = 100
+# The exact engine visits every node for every row; past this, sampling is faster.
+MAX_EXACT_NODES = 500_000
+_TREE_CHUNK_CELLS = 1 << 24
+_TREE_CHUNK_ROWS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The options of the sampled engine."""
+
+    n_copies: int = 16
+    average: Average = "mean"
+    original_weight: float = 0.0
+
+
+@dataclass(frozen=True)
+class Runner:
+    """An engine at one setting. It keeps nothing that only a search would need."""
+
+    prepare: Callable[[Table], Any]
+    run: Any  # (prepared, n_threads) -> raw output
+    finish: Callable[[Array], Array] | None
+    chunk_rows: int
+
+    def __call__(self, prepared: Any, n_threads: int = 1) -> Array:
+        raw: Array = self.run(prepared, n_threads)
+        return self.finish(raw) if self.finish else raw
+
+
+class Subject:
+    """A fitted model with its engine, ready to be run at any setting."""
+
+    def __init__(
+        self, model: Any, outputs: Outputs, schema: Schema, sample: Any,
+        engine: EngineName | Literal["auto"], sampling: Sampling,
+    ) -> None:  # fmt: skip
+        self.model, self.outputs, self.schema, self.sampling = model, outputs, schema, sampling
+        self.steps, self.final = split(model)
+        self.tree_model: TreeModel | None = None
+        self.engine: BakedEngine | ExactEngine | None = None
+        self.name: EngineName = "sampled"
+        self._values: tuple[Any, Array] | None = None
+        try:
+            self.tree_model = self._read(sample)
+            self.reason = self._choose(self.tree_model, engine)
+        except Unreadable as obstacle:
+            self.reason = str(obstacle)
+            if engine in ("exact", "baked"):
+                raise ValueError(
+                    f"engine={engine!r} cannot run this model: {obstacle}. Use engine='auto'."
+                ) from None
+
+    @property
+    def can_shrink(self) -> bool:
+        return self.tree_model is not None and self.tree_model.trees.count is not None
+
+    @property
+    def is_forest(self) -> bool:
+        return self.tree_model is not None and self.tree_model.is_forest
+
+    def runner(self, setting: Setting) -> Runner:
+        if self.engine is None:
+            return self.sampled_runner(setting, self.sampling)
+        run = self.engine.configure(setting.noise, self.leaf_values(setting))
+        width = max(self.engine.restated.model.n_features, len(self.schema.columns))
+        chunk_rows = min(_TREE_CHUNK_ROWS, max(64, _TREE_CHUNK_CELLS // width))
+        return Runner(self.engine.prepare, run, self._finish(setting.calibration), chunk_rows)
+
+    def sampled_runner(self, setting: Setting, sampling: Sampling) -> Runner:
+        raw: Callable[[Any], Array] = partial(own_raw, self.model, self.outputs)
+        if setting.shrinkage or (setting.calibration and self.is_forest):
+            assert self.tree_model is not None
+            derived = replace(self.tree_model.trees, value=self.leaf_values(setting))
+            raw = partial(_derived_raw, self.steps, replace(self.tree_model, trees=derived))
+        n_copies = sampling.n_copies if setting.noise.strengths.any() else 1
+        copier = Copier(setting.noise, n_copies)
+        run = Sampler(raw, self.outputs, copier, sampling.average, sampling.original_weight)
+        width = max(len(self.schema.columns), getattr(self.final, "n_features_in_", 0))
+        finish = self._finish(setting.calibration)
+        return Runner(_as_it_is, run, finish, rows_per_chunk(width, n_copies))
+
+    def leaf_values(self, setting: Setting) -> Array:
+        """The trees' values after shrinkage and, in a forest, calibration."""
+        assert self.tree_model is not None
+        trees, calibration = self.tree_model.trees, setting.calibration
+        key = (setting.shrinkage, calibration if self.is_forest else None)
+        if (kept := self._values) is not None and kept[0] == key:
+            return kept[1]
+        value = shrink(trees, setting.shrinkage) if setting.shrinkage else trees.value
+        if calibration and self.is_forest:
+            leaves = np.flatnonzero(trees.feature < 0)
+            value = value.copy() if value is trees.value else value
+            value[leaves] = self._map(calibration)(value[leaves] * trees.n_trees) / trees.n_trees
+        self._values = key, value
+        return value
+
+    def _finish(self, calibration: Calibration | None) -> Callable[[Array], Array] | None:
+        return self._map(calibration) if calibration and not self.is_forest else None
+
+    def _map(self, calibration: Calibration) -> Callable[[Array], Array]:
+        probabilities = self.outputs.parts[0][0] == "probability"
+        return calibration.of_probabilities if probabilities else calibration.of_values
+
+    def _read(self, sample: Any) -> TreeModel:
+        model = read_trees(self.final)
+        part, width = self.outputs.parts[0]
+        if len(self.outputs.parts) > 1 or width != len(model.trees.base):
+            raise Unreadable("its predictions do not follow from its trees alone")
+        if not model.is_forest and part != "margin":
+            raise Unreadable("the link from its margin to its predictions is not a known one")
+        check_trees(model, self.final, transform(self.steps, sample))
+        return model
+
+    def _choose(self, model: TreeModel, wanted: str) -> str:
+        if wanted == "sampled":
+            return "it was asked for"
+        if self.sampling.average != "mean" or self.sampling.original_weight:
+            raise Unreadable("only sampling gives an average other than the plain mean")
+        restated, trees = Restated(self.steps, model, self.schema), model.trees
+        from_sklearn = model.is_forest and hasattr(self.final, "criterion")
+        if wanted == "baked" and not from_sklearn:
+            raise Unreadable("only scikit-learn's forests can be baked")
+        obstacle = f"its {trees.n_nodes:,} nodes are too many to sweep for every row"
+        if wanted == "baked" or (
+            wanted == "auto" and from_sklearn and trees.n_trees >= MIN_BAKED_TREES
+        ):
+            try:
+                self.engine, self.name = BakedEngine(restated), "baked"
+                return f"each of the forest's {trees.n_trees} trees takes its own draw"
+            except Unreadable as found:
+                if wanted == "baked":
+                    raise
+                obstacle = str(found)
+        if wanted == "auto" and trees.n_nodes > MAX_EXACT_NODES:
+            raise Unreadable(obstacle)
+        self.engine, self.name = ExactEngine(restated), "exact"
+        return "the average over the noise has a closed form for these trees"
+
+
+def _derived_raw(steps: list[Any], model: TreeModel, X: Any) -> Array:
+    return predict_raw(model.trees, model.encode(transform(steps, X)))
+
+
+def _as_it_is(table: Table) -> Table:
+    return table

@@ -1,0 +1,79 @@
+"""The sampled engine: stack the copies of a chunk of rows into one call of the model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tabtta._typing import Array
+from tabtta.columns.table import Table
+from tabtta.models.outputs import Outputs
+from tabtta.noise.law import Copier
+
+Average = Literal["mean", "median", "vote"] | Callable[[Array], Array]
+
+# One call of the model gets at most this many cells, and this many rows.
+CHUNK_CELLS = 1 << 22
+CHUNK_ROWS = 1 << 17
+
+
+def chunks(table: Table, n_rows: int) -> Iterator[Table]:
+    """The table in nearly equal pieces of at most this many rows."""
+    n_chunks = -(-len(table) // max(1, n_rows))
+    for i in range(n_chunks):
+        rows = slice(len(table) * i // n_chunks, len(table) * (i + 1) // n_chunks)
+        yield table if n_chunks == 1 else table.take(rows)
+
+
+def rows_per_chunk(width: int, n_copies: int) -> int:
+    return max(1, min(CHUNK_ROWS, CHUNK_CELLS // width) // n_copies)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """The sampled engine at one setting."""
+
+    raw: Callable[[object], Array]
+    outputs: Outputs
+    copier: Copier
+    average: Average = "mean"
+    original_weight: float = 0.0
+
+    def each_copy(self, table: Table) -> Array:
+        """The raw output (copies, rows, columns)."""
+        raw, n_copies = self.raw(self.copier(table)), self.copier.n_copies
+        if len(raw) != n_copies * len(table):
+            raise ValueError(
+                f"The model gave {len(raw)} predictions for {n_copies * len(table)} rows."
+            )
+        return raw.reshape(n_copies, len(table), -1)
+
+    def __call__(self, table: Table, n_threads: int = 1) -> Array:
+        averaged = self._merge(self.each_copy(table))
+        if self.original_weight:
+            original = self._merge(self.raw(table.native)[None])
+            averaged = averaged + self.original_weight * (original - averaged)
+        return averaged
+
+    def _merge(self, copies: Array) -> Array:
+        if self.average == "median":
+            return np.asarray(np.median(copies, axis=0))
+        if self.average == "vote":
+            outputs, raw = self.outputs, copies.reshape(-1, copies.shape[2])
+            chosen = outputs.decide(outputs.respond(raw, outputs.decided_by))
+            votes = chosen.reshape(len(copies), -1, 1) == np.arange(len(outputs.classes or ()))
+            return np.asarray(votes.mean(axis=0))
+        if callable(self.average):
+            merged = np.asarray(self.average(copies), dtype=np.float64)
+            if merged.shape != copies.shape[1:]:
+                raise ValueError(
+                    f"average must turn an array of shape (copies, rows, outputs) into (rows, "
+                    f"outputs); it turned {copies.shape} into {merged.shape}."
+                )
+            return merged
+        # Added one by one: NumPy's sum picks its order by the array's shape.
+        total = copies[0].copy()
+        for copy in copies[1:]:
+            total += copy
+        return total / len(copies)

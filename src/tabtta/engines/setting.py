@@ -1,0 +1,39 @@
+"""Everything that an engine needs to know besides the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from tabtta._typing import Array
+from tabtta.noise.law import Noise
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """An increasing affine map of margins or values, or of the log-odds of probabilities."""
+
+    slope: float
+    intercept: tuple[float, ...]
+
+    def of_values(self, raw: Array) -> Array:
+        return raw * self.slope + np.array(self.intercept)
+
+    def of_probabilities(self, probability: Array) -> Array:
+        probability = probability.clip(0, 1)
+        if probability.shape[1] == 1:
+            return np.asarray(expit(self.of_values(logit(probability))))
+        with np.errstate(divide="ignore"):
+            return np.asarray(softmax(self.of_values(np.log(probability)), axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    noise: Noise
+    shrinkage: float = 0.0
+    calibration: Calibration | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether this setting is the model itself."""
+        return not (self.noise.strengths.any() or self.shrinkage or self.calibration)
