@@ -147,10 +147,10 @@ def _edited(table: Any, edits: _Edits) -> Any:
     """A copy in the same container. Edited columns of numbers become float64."""
     if issparse(table):
         stored = table.tocoo()
-        cells = dict(zip(zip(stored.row, stored.col, strict=True), stored.data, strict=True))
-        cells |= {(row, j): value for j in edits for row, value in edits[j].items()}
-        places = np.array(list(cells), np.int32).reshape(-1, 2).T
-        return csr_matrix((list(cells.values()), tuple(places)), table.shape, np.float64)
+        entries = dict(zip(zip(stored.row, stored.col, strict=True), stored.data, strict=True))
+        entries |= {(row, j): value for j in edits for row, value in edits[j].items()}
+        places = np.array(list(entries), np.int32).reshape(-1, 2).T
+        return csr_matrix((list(entries.values()), tuple(places)), table.shape, np.float64)
     if not is_frame(table):
         table = table.astype(np.float64 if table.dtype.kind in "biuf" else object)
         for j, cells in edits.items():

@@ -48,6 +48,9 @@ class _Encoder:
             np.trunc(features[:, j], out=features[:, j])
         for j in self.zero_is_missing:
             features[np.abs(features[:, j]) <= _ZERO, j] = np.nan
+        if not isinstance(X, np.ndarray) and not is_pandas_dataframe(X):
+            # Sparse and Arrow input is not rounded to zero, which matters for this one value.
+            features[features == -_ZERO] = -2 * _ZERO
         return features
 
     def _precision(self, X: Any) -> type:
@@ -109,7 +112,7 @@ def margin_divisor(estimator: Any) -> int:
 
 
 def margin(estimator: Any, divisor: int, X: Any) -> Array:
-    return np.asarray(estimator.predict(X, raw_score=True)) / divisor
+    return np.asarray(estimator.predict(X, raw_score=True) / divisor)
 
 
 def n_classes(booster: Any) -> int:

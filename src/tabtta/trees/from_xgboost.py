@@ -1,6 +1,8 @@
 """Reading XGBoost's JSON model."""
 
 import json
+from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -18,6 +20,7 @@ from tabtta.trees.tables import (
     category_positions,
     codes_of,
     columns_of,
+    is_frame,
     levels_and_codes,
     require_columns,
     to_matrix,
@@ -28,11 +31,28 @@ _LOGIT_LINK = ("binary:logistic", "reg:logistic")
 _LOG_LINK = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
 
 
+class _Levels:
+    """A column's training levels, looked up as XGBoost does it.
+
+    Its binary search does not confirm a hit. So an unseen label is read as the next level in
+    sorted order, and is refused only if there is none.
+    """
+
+    def __init__(self, labels: list[Any]) -> None:
+        self.codes = sorted(range(len(labels)), key=labels.__getitem__)
+        self.labels = sorted(labels)
+
+    def get(self, label: Any, unseen: float, /) -> float:
+        place = bisect_left(self.labels, label)
+        is_garbled = isinstance(label, str) and not label.isascii()
+        return unseen if is_garbled or place == len(self.codes) else self.codes[place]
+
+
 @dataclass(frozen=True)
 class _Encoder:
     n_features: int
     names: list[str] | None
-    codes: dict[int, Codes] = field(repr=False)  # empty unless it was trained on category dtypes
+    codes: Mapping[int, Codes] = field(repr=False)  # of the category dtypes in training
     categories: list[int]
     missing: float
 
@@ -55,9 +75,9 @@ class _Encoder:
             np.floor(features[:, j], out=features[:, j])
         return features
 
-    def _codes(self, X: Any) -> dict[int, Codes]:
+    def _codes(self, X: Any) -> Mapping[int, Codes]:
         positions = category_positions(X)
-        if not positions:
+        if not positions and not (self.codes and is_frame(X)):
             return {}
         if not self.codes:
             columns = columns_of(X)
@@ -66,11 +86,6 @@ class _Encoder:
             raise ValueError(
                 f"X has category dtypes in columns {positions}, but the model was trained with "
                 f"them in {list(self.codes)}; give the columns the dtypes that they had then."
-            )
-        if self.missing in range(max(map(len, self.codes.values()))):
-            raise ValueError(
-                f"The model's missing={self.missing} is also the code of a category level; "
-                "use a marker that is not."
             )
         return self.codes
 
@@ -97,10 +112,14 @@ def read(estimator: Any) -> TreeModel:
         listed_go_left=False,
     )
     missing = getattr(estimator, "missing", None)
+    codes = _training_codes(model)
+    if any(missing in levels.codes for levels in codes.values()):
+        # It compares the marker with a table's own codes, before it matches their labels.
+        raise Unreadable(f"its missing={missing} is also the code of a category level")
     encode = _Encoder(
         n_features=booster.num_features(),
         names=booster.feature_names,
-        codes=_training_codes(model),
+        codes=codes,
         categories=category_features(trees).tolist(),
         missing=np.nan if missing is None else float(missing),
     )
@@ -175,7 +194,7 @@ def _tree(tree: Any, weight: float, output: int) -> Tree:
     )
 
 
-def _training_codes(model: Any) -> dict[int, Codes]:
+def _training_codes(model: Any) -> dict[int, _Levels]:
     codes = {}
     for j, column in enumerate(model["cats"]["enc"]):
         labels = column["values"]
@@ -185,7 +204,7 @@ def _training_codes(model: Any) -> dict[int, Codes]:
                 raise Unreadable("XGBoost does not store its non-ASCII category labels reliably")
             labels = [bytes(labels[a:b]).decode() for a, b in pairwise(column["offsets"])]
         if labels:
-            codes[j] = codes_of(labels)
+            codes[j] = _Levels(labels)
     return codes
 
 

@@ -6,7 +6,7 @@ would cost more than the whole prediction of one row.
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe, is_pyarrow_table
@@ -15,9 +15,15 @@ from scipy.sparse import issparse
 
 from tabtta._typing import Array
 
-Codes = Mapping[Hashable, float]  # from a column's labels to their codes in training
-
 _NUMBERS = "biuf"
+# Up to here a second copy costs less than fetching a frame's columns one by one.
+_FEW_ROWS = 32
+
+
+class Codes(Protocol):
+    """From a column's labels to their codes in training."""
+
+    def get(self, label: Any, unseen: float, /) -> float: ...
 
 
 def codes_of(labels: Iterable[Hashable]) -> Codes:
@@ -101,11 +107,13 @@ def to_matrix(
         X = X if isinstance(X, np.ndarray) else np.array(X, object)
     elif not codes and is_pandas_dataframe(X) and _holds_plain_numbers(X):
         return np.asarray(X.to_numpy(dtype, copy=writable))
+    elif not codes and is_polars_dataframe(X) and len(X) <= _FEW_ROWS and _holds_plain_numbers(X):
+        return np.array(X.to_numpy(), dtype)
     matrix = np.empty(X.shape, dtype, order="F")
     for j, column in enumerate(columns_of(X)):
         try:
             if codes and j in codes:
-                matrix[:, j] = _look_up(column, codes[j], refuse_unseen)
+                matrix[:, j] = _look_up(column, codes[j], parse, refuse_unseen)
             else:
                 matrix[:, j] = _numbers(column, parse or not is_frame(X))
         except (TypeError, ValueError) as error:
@@ -124,6 +132,8 @@ def _cast(X: Any, dtype: DTypeLike, writable: bool) -> Array:
 
 
 def _holds_plain_numbers(frame: Any) -> bool:
+    if is_polars_dataframe(frame):
+        return all(t.is_float() or t.is_integer() for t in frame.dtypes)
     return all(isinstance(t, np.dtype) and t.kind in _NUMBERS for t in set(frame.dtypes.tolist()))
 
 
@@ -137,7 +147,9 @@ def _is_category(dtype: Any) -> bool:
 
 def _numbers(column: Any, parse: bool) -> Array:
     dtype = _dtype(column)
-    if hasattr(column, "iloc") and not isinstance(dtype, np.dtype) and dtype.kind in _NUMBERS:
+    if isinstance(dtype, np.dtype) and dtype.kind in _NUMBERS:
+        return np.asarray(getattr(column, "values", column))
+    if hasattr(column, "iloc") and dtype.kind in _NUMBERS:
         return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
     values = np.asarray(column)
     if values.dtype.kind in _NUMBERS and not _is_category(dtype):
@@ -149,15 +161,15 @@ def _numbers(column: Any, parse: bool) -> Array:
     raise ValueError(f"its dtype is {dtype}, not a number")
 
 
-def _look_up(column: Any, codes: Codes, refuse_unseen: bool) -> Array:
-    if not _is_category(_dtype(column)):
+def _look_up(column: Any, codes: Codes, parse: bool, refuse_unseen: bool) -> Array:
+    # Outside pandas, scikit-learn sees whatever label NumPy's conversion makes of a null.
+    if not _is_category(_dtype(column)) or (parse and not hasattr(column, "iloc")):
         return _coded(np.asarray(column).tolist(), codes)
     levels, own_codes = levels_and_codes(column)
-    # Outside pandas a null reaches scikit-learn as None, which it counts as a label.
-    table = _coded([*levels, np.nan if hasattr(column, "iloc") else None], codes)
-    if refuse_unseen and (unseen := np.isnan(table[:-1])).any():
+    table = _coded(levels, codes)
+    if refuse_unseen and (unseen := np.isnan(table)).any():
         raise ValueError(f"its level {levels[unseen.argmax()]!r} was not in the training data")
-    return np.asarray(table[own_codes])
+    return np.asarray(np.append(table, np.nan)[own_codes])
 
 
 def _coded(labels: list[Any], codes: Codes) -> Array:

@@ -15,7 +15,8 @@ from tabtta.trees.libraries import family
 from tabtta.trees.reading import read_trees
 from tabtta.trees.walk import find_leaves
 
-_TREES_COUNTED = 24
+_TREES_COUNTED = 64
+_NODES_COUNTED = 50_000
 _TREES_REPLAYED = 8
 _MOST_CLASSES = 20
 _CONVINCING = 7.0  # nats
@@ -129,7 +130,8 @@ def _tallies(estimator: Any, trees: Trees, features: Array, classes: Array) -> l
     if name == "xgboost" and _objective(estimator)["name"] != "reg:squarederror":
         # Only in the first round does every row have the same hessian.
         n_trees = len(trees.base) // trees.value.shape[1]
-    which = np.arange(min(n_trees, _TREES_COUNTED))
+    enough = int(np.searchsorted(trees.offsets, _NODES_COUNTED))
+    which = np.arange(min(n_trees, enough, _TREES_COUNTED))
     n_classes = int(classes.max()) + 1
     tallies = []
     for tree, reached in zip(which, find_leaves(trees, features, which).T, strict=True):
@@ -179,7 +181,8 @@ def _judge_weights(
     estimator: Any, trees: Trees, features: Array, tallies: list[_Tally]
 ) -> bool | None:
     """XGBoost and CatBoost record sums of weights, which are counts only if all weights are one."""
-    if _pooled(tallies, lambda t: evidence.proportionality(t.recorded, t.by_class)) > _CONVINCING:
+    closeness = _pooled(tallies, lambda t: evidence.proportionality(t.recorded, t.by_class))
+    if closeness > _CONVINCING:
         return True
     if family(estimator) == "xgboost":
         verdict = _judge_thresholds(estimator, trees, features)
@@ -195,7 +198,9 @@ def _judge_weights(
         return _judge_rows(whole, is_uniform=True)
     # With weights by class alone, its own rows would have been proportional.
     has_enough_leaves = sum(len(t.recorded) for t in tallies) >= 16
-    return False if has_class_weights and has_enough_leaves else None
+    keeps_most_rows = (getattr(estimator, "subsample", None) or 1) >= 0.7
+    is_far = closeness < 0.5
+    return False if has_class_weights and has_enough_leaves and keeps_most_rows and is_far else None
 
 
 def _judge_thresholds(estimator: Any, trees: Trees, features: Array) -> bool | None:
