@@ -1,0 +1,196 @@
+"""A labelled table, taken apart into features, target, weights, groups and times."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabtta.cli.settings import ReadOptions, Roles
+from tabtta.cli.tables import Chunk, Converter, Source, Want
+from tabtta.cli.tables.layout import ROW_LABELS
+from tabtta.cli.tables.levels import fold
+from tabtta.cli.tables.source import listing
+from tabtta.cli.terminal import note
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|index|rownames?)$|^id[\W_])|[a-z]I[dD]$")
+_FEWEST_IDS = 20
+
+
+@dataclass(frozen=True)
+class Labelled:
+    X: pd.DataFrame
+    y: pd.Series
+    weight: pd.Series | None
+    groups: pd.Series | None
+    time: pd.Series | None
+    positive: Any  # the label that --positive names, as the target spells it
+
+
+class LabelledReader:
+    """Finds the columns that the flags name, then reads them with the features asked for."""
+
+    def __init__(self, source: Source, options: ReadOptions, roles: Roles) -> None:
+        self._source, self._roles = source, roles
+        self._converter = Converter(source, options)
+        self.target = source.find(roles.target, "--target")
+        flags = {"--weight": roles.weight, "--group": roles.group, "--time": roles.time}
+        self._extras = {flag: source.find(name, flag) for flag, name in flags.items() if name}
+        self.dropped = source.find_all(roles.drop, "--drop")
+        self.categorical = source.find_all(roles.categorical, "--categorical")
+        self.numeric = source.find_all(roles.numeric, "--numeric")
+        for flag, name in self._extras.items():
+            if name == self.target:
+                raise ValueError(f"{flag} names the target {name!r}; choose another column")
+
+    @property
+    def other_columns(self) -> list[str]:
+        """The columns that no flag gives a role to or drops."""
+        taken = {self.target, *self._extras.values(), *self.dropped}
+        return [name for name in self._source.names if name not in taken]
+
+    def read(
+        self, features: Sequence[str], known: Mapping[str, Want], classes: Sequence[Any] = ()
+    ) -> Labelled:
+        """Read the rows. A feature whose type is not `known` gets the one it appears to have."""
+        if not features:
+            raise ValueError(f"{self._source.path} has no column left to predict from")
+        chunk = self._source.read([*features, self.target, *self._extras.values()])
+        wants = {name: known.get(name) or self._infer(chunk, name) for name in features}
+        X = self._converter.frame(chunk, self._with_other_numbers(chunk, wants))[list(features)]
+        y = self._labels(chunk, classes)
+        labelled = y.notna()
+        if not self._roles.skip_unlabelled:
+            self._require(chunk, self.target, y, "fill it, or give --skip-unlabelled")
+        elif not labelled.all():
+            note(f"{self._source.path}: left out {(~labelled).sum():,} rows with no target")
+            chunk = Chunk(chunk.table.filter(labelled.to_numpy()), chunk.rows[labelled])
+            X, y = X[labelled].reset_index(drop=True), self._labels(chunk, classes)
+        self._check_labels(y)
+        weight, groups, time = (self._extra(chunk, f) for f in ("--weight", "--group", "--time"))
+        return Labelled(X, y, weight, groups, time, self._positive(y))
+
+    def _infer(self, chunk: Chunk, name: str) -> Want:
+        if name in self.numeric:
+            return Want("integer")
+        dtype = self._converter.infer(chunk, name)
+        if name in self.categorical:
+            # A model that was fitted on integer codes still needs them as numbers.
+            coded = dtype in ("integer", "float") and self._converter.holds_numbers(chunk, name)
+            return Want("integer" if coded else "string")
+        if (
+            dtype == "string"
+            and name not in self._source.categories
+            and self._converter.holds_numbers(chunk, name)
+        ):
+            note(
+                f"{self._source.path} stores {name!r} as text, so its numbers count as "
+                "categories; name it with --numeric if they are quantities"
+            )
+        return Want(dtype)
+
+    def _with_other_numbers(self, chunk: Chunk, wants: dict[str, Want]) -> dict[str, Want]:
+        # The decimals of a target or weight may be all that settles what 1.234 means.
+        names = filter(None, (self.target, self._extras.get("--weight")))
+        numbers = (name for name in names if self._converter.infer(chunk, name) == "integer")
+        return {name: Want("integer") for name in numbers if name not in self.categorical} | wants
+
+    def _labels(self, chunk: Chunk, classes: Sequence[Any]) -> pd.Series:
+        dtype = self._converter.infer(chunk, self.target)
+        text_classes = tuple(label for label in classes if isinstance(label, str))
+        if self.target in self.numeric:
+            dtype = "integer"
+        elif text_classes or self.target in self.categorical:
+            dtype = "string"
+        if dtype not in ("string", "boolean", "integer", "float"):
+            raise ValueError(f"the target {self.target!r} holds neither classes nor numbers")
+        # As a label, "None" is a class like "Mild" and "Severe".
+        want = Want(dtype, text_classes or ("None", "none", "NONE"))
+        return self._converter.frame(chunk, {self.target: want})[self.target]
+
+    def _check_labels(self, y: pd.Series) -> None:
+        where = f"{self._source.path}: the target {self.target!r}"
+        labels = y.unique().tolist()
+        if len(labels) < 2:
+            found = f"only one class, {labels[0]!r}" if labels else "no values"
+            raise ValueError(f"{where} has {found}; give rows with at least two")
+        if not isinstance(labels[0], str):
+            return
+        seen: dict[str, str] = {}
+        for label in labels:
+            if (other := seen.setdefault(fold(label), label)) != label:
+                raise ValueError(f"{where} has both {other!r} and {label!r}; spell them one way")
+
+    def _positive(self, y: pd.Series) -> Any:
+        if self._roles.positive is None:
+            return None
+        return find_label(self._roles.positive, y.unique().tolist())
+
+    def _extra(self, chunk: Chunk, flag: str) -> pd.Series | None:
+        name = self._extras.get(flag)
+        if name is None:
+            return None
+        column = chunk.table[name]
+        if flag == "--group":
+            want = Want("string")
+        elif flag == "--weight":
+            want = Want("float")
+        else:
+            want = Want(self._converter.infer(chunk, name))
+            # As numbers, 12.2023 would come after 01.2024.
+            text = pa.types.is_string(column.type)
+            if text and (want.dtype != "integer" or _has_months(column)):
+                want = Want("date")
+        values = self._converter.frame(chunk, {name: want})[name]
+        self._require(chunk, name, values, f"{flag} needs a value in every row")
+        return values
+
+    def _require(self, chunk: Chunk, name: str, values: pd.Series, advice: str) -> None:
+        if len(gaps := np.flatnonzero(values.isna())):
+            more = f" and {len(gaps) - 1:,} more" if len(gaps) > 1 else ""
+            raise ValueError(
+                f"{self._source.path}: {name!r} is missing in row {chunk.rows[gaps[0]]}{more}; "
+                f"{advice}"
+            )
+
+
+def _has_months(column: pa.ChunkedArray) -> bool:
+    return bool(pc.all(pc.match_substring_regex(column, r"^\s*\d\d?\.(19|20)\d\d\s*$")).as_py())
+
+
+def find_label(text: str, labels: Sequence[Any]) -> Any:
+    """The class that --positive names."""
+    if len(labels) != 2:
+        raise ValueError(f"--positive needs two classes, but there are {len(labels):,}; omit it")
+    matches = [label for label in labels if str(label) == text] or [
+        label for label in labels if fold(str(label)) == fold(text)
+    ]
+    if not matches:
+        raise ValueError(f"--positive {text!r} is not a class; choose from {listing(labels)}")
+    return matches[0]
+
+
+def id_like(X: pd.DataFrame) -> list[str]:
+    """The columns that number or name the rows. In a sorted table they give the label away."""
+    found = []
+    for name, values in X.items():
+        is_text = pd.api.types.is_string_dtype(values.dtype)
+        if not (is_text or values.dtype.kind in "iuf"):
+            continue
+        present = values.dropna()
+        if len(present) < _FEWEST_IDS or present.nunique() < 0.98 * len(present):
+            continue
+        if is_text or (
+            (present % 1 == 0).all()
+            and (
+                name == ROW_LABELS
+                or _ID_NAME.search(name)
+                or present.max() - present.min() < 2 * len(present)
+            )
+        ):
+            found.append(name)
+    return found

@@ -1,0 +1,39 @@
+"""The types that a fitted model needs its columns to have."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tabtta.cli.tables import Want
+from tabtta.models.hints import read_hints
+from tabtta.models.pipelines import library, split
+
+
+def known_types(model: Any, names: Sequence[str]) -> dict[str, Want]:
+    """The columns that the model treats as categorical. A file cannot tell "01" from 1."""
+    final = split(model)[1]
+    native = takes_category_dtype(model)
+    wants = {}
+    for position, levels in read_hints(model, names, len(names)).categorical.items():
+        want = Want("category", levels)
+        if library(final) == "catboost" and not levels:
+            # It hashes a level's text, so 1 and "1" are the same to it.
+            wants[names[position]] = Want("string")
+        elif native:
+            wants[names[position]] = want
+        elif levels:
+            wants[names[position]] = Want(
+                "integer" if want.cells == "float" else want.cells, levels
+            )
+    return wants
+
+
+def takes_category_dtype(model: Any) -> bool:
+    """Whether the final estimator tells its categorical columns by their pandas type."""
+    final = split(model)[1]
+    if library(final) == "lightgbm":
+        return bool(getattr(final, "booster_", final).pandas_categorical)
+    if library(final) == "xgboost":
+        booster = final.get_booster() if hasattr(final, "get_booster") else final
+        return "c" in (booster.feature_types or ())
+    by_dtype = isinstance(getattr(final, "categorical_features", None), str)
+    return by_dtype and getattr(final, "is_categorical_", None) is not None

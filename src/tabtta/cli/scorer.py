@@ -1,0 +1,127 @@
+"""From a chunk of a table to the same rows of the scored file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tabtta._typing import Array
+from tabtta.cli.labelled import find_label
+from tabtta.cli.model_types import known_types
+from tabtta.cli.settings import Columns, ReadOptions
+from tabtta.cli.tables import Chunk, Converter, Source, Want
+from tabtta.cli.tables.source import listing
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """All that scoring needs besides the rows, so that it can be sent to another process."""
+
+    tta: Any
+    converter: Converter
+    wants: dict[str, Want]  # by the table's names, in the model's order
+    keep: list[str]
+    spread: bool
+    cutoff: float | None
+    positive: Any
+
+    @classmethod
+    def build(
+        cls, tta: Any, model: Any, source: Source, options: ReadOptions, columns: Columns
+    ) -> "Scorer":
+        keep = source.find_all(columns.keep, "--keep")
+        tuned = tta.schema_.columns
+        names = [column.name for column in tuned]
+        dropped = source.find_all(columns.drop, "--drop")
+        if tta.schema_.named:
+            features = list(source.find_each(names, "the model needs it"))
+            if needed := [name for name in dropped if name in features]:
+                raise ValueError(f"--drop names {needed[0]!r}, which the model needs as input")
+        else:
+            features = _by_position(source, len(tuned), dropped, keep)
+        known = known_types(model, names)
+        wants = {
+            feature: Want(column.dtype, column.categories or known.get(name, Want("other")).levels)
+            for feature, name, column in zip(features, names, tuned, strict=True)
+        }
+        positive = _positive(tta, columns)
+        converter = Converter(source, options)
+        return cls(tta, converter, wants, keep, columns.spread, columns.cutoff, positive)
+
+    @property
+    def needs(self) -> list[str]:
+        return list(dict.fromkeys([*self.wants, *self.keep]))
+
+    def __call__(self, chunk: Chunk) -> pa.Table:
+        X = self.converter.frame(chunk, self.wants)
+        schema = self.tta.schema_
+        if schema.container == "pandas-numbered":
+            X.columns = list(map(int, schema.names))
+        elif schema.named:
+            X.columns = list(schema.names)
+        else:
+            X = X.to_numpy()
+        scores = self._scores(X)
+        if self.spread:
+            spread = self.tta.predict_spread(X, cutoff=self.cutoff, positive=self.positive)
+            scores |= {f"spread_{name}": values.to_numpy() for name, values in spread.items()}
+        if clash := [name for name in self.keep if name in scores]:
+            raise ValueError(f"--keep {clash[0]!r} has the name of a score column; rename it")
+        return pa.table({name: chunk.table[name] for name in self.keep} | scores)
+
+    def _scores(self, X: pd.DataFrame | Array) -> dict[str, Array]:
+        tta = self.tta
+        if not hasattr(tta, "classes_"):
+            return _named("prediction", tta.predict(X), None)
+        classes = np.asarray(tta.classes_)
+        if hasattr(tta, "predict_proba"):
+            scores = _named("probability", tta.predict_proba(X), classes)
+        elif hasattr(tta, "decision_function"):
+            scores = _named("score", tta.decision_function(X), None)
+        else:
+            scores = {}
+        if self.cutoff is None:
+            return scores | {"prediction": np.ravel(tta.predict(X))}
+        place = classes.tolist().index(self.positive)
+        reached = list(scores.values())[place] >= self.cutoff
+        return scores | {"prediction": classes[np.where(reached, place, 1 - place)]}
+
+
+def _named(stem: str, values: Array, labels: Array | None) -> dict[str, Array]:
+    if values.ndim == 1:
+        return {stem: values}
+    suffixes = range(values.shape[1]) if labels is None else labels.tolist()
+    return {f"{stem}_{suffix}": values[:, j] for j, suffix in enumerate(suffixes)}
+
+
+def _by_position(source: Source, width: int, dropped: list[str], keep: list[str]) -> list[str]:
+    names = [name for name in source.names if name not in dropped]
+    if len(names) != width:
+        names = [name for name in names if name not in keep]
+    if len(names) != width:
+        raise ValueError(
+            f"the plan is for {width} unnamed columns, and {source.path} has {len(names)} "
+            f"({listing(names)}); use --drop to leave its columns, in its order"
+        )
+    return names
+
+
+def _positive(tta: Any, columns: Columns) -> Any:
+    classes = np.ravel(getattr(tta, "classes_", ())).tolist()
+    if columns.cutoff is not None:
+        if len(classes) != 2 or not hasattr(tta, "predict_proba"):
+            raise ValueError("--cutoff needs a model with probabilities of two classes; omit it")
+        if not 0 <= columns.cutoff <= 1:
+            raise ValueError(f"--cutoff {columns.cutoff} is not a probability from 0 to 1")
+    if columns.positive is not None:
+        return find_label(columns.positive, classes)
+    if classes in ([0, 1], [-1, 1]):
+        return classes[1]
+    # By sorted order, GOOD would be taken for the event.
+    if len(classes) == 2 and (columns.cutoff is not None or columns.spread):
+        raise ValueError(
+            f"--cutoff and --spread describe one class; name it with --positive: {listing(classes)}"
+        )
+    return None

@@ -1,0 +1,231 @@
+"""From a file's cells to the typed columns that a model takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabtta._typing import Array
+from tabtta.cli.settings import ReadOptions
+from tabtta.cli.tables import numbers
+from tabtta.cli.tables.levels import as_category, respell
+from tabtta.cli.tables.source import Chunk, Source
+from tabtta.columns.table import Dtype
+
+MISSING = (
+    *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "none", "\\n"),
+    *("?", ".", "-", "--", "\u2013", "\u2014"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
+_TRUE, _FALSE = ("true", "1", "1.0"), ("false", "0", "0.0")
+_ISO_DATE = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:\d\d.*)?$"
+_OTHER_DATE = r"^(\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[ -]\pL{3,9}[ -]\d{2,4})( .*)?$"
+
+
+@dataclass(frozen=True)
+class Want:
+    """The type to give a column, and the levels that the model knows for it."""
+
+    dtype: Dtype
+    levels: tuple[Any, ...] = ()
+
+    @property
+    def cells(self) -> Dtype:
+        """What the cells hold: the levels of a category may be text, numbers or booleans."""
+        if self.dtype != "category":
+            return self.dtype
+        inferred = pd.api.types.infer_dtype(self.levels)
+        if inferred in ("integer", "floating", "mixed-integer-float"):
+            return "float"
+        return "boolean" if inferred == "boolean" else "string"
+
+
+class Converter:
+    """Converts the chunks of one table, which has one decimal mark throughout."""
+
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self._path = source.path
+        self._typed = source.typed
+        self._point_is_decimal = source.point_is_decimal
+        self._decimal = options.decimal
+        self._date_format = options.date_format
+        self._missing = frozenset((*MISSING, *(text.strip().lower() for text in options.missing)))
+
+    def infer(self, chunk: Chunk, name: str) -> Dtype:
+        """What a column appears to hold. A few stray words do not turn numbers into text."""
+        column = chunk.table[name].combine_chunks()
+        if not pa.types.is_string(column.type):
+            dtype = _stored_dtype(column.type)
+            if self._typed or dtype != "float":
+                return dtype
+            return "integer"
+        if self._typed:
+            return "string"
+        text = self._clean(column).drop_null()
+        if len(text) and _all(pc.is_in(pc.utf8_lower(text), pa.array(["true", "false"]))):
+            return "boolean"
+        if self._date_format and len(text) and self._try_dates(text[:50]).notna().all():
+            return "date"
+        if numbers.mostly_numbers(text):
+            return "integer"
+        dates = pc.match_substring_regex(text, f"{_ISO_DATE}|{_OTHER_DATE}")
+        return "date" if 2 * pc.sum(dates).as_py() > len(text) else "string"
+
+    def holds_numbers(self, chunk: Chunk, name: str) -> bool:
+        """Whether a column is all plain numbers, however it is stored."""
+        text = self._clean(chunk.table[name].combine_chunks().cast(pa.string())).drop_null()
+        return len(text) > 0 and numbers.parse_plain(text) is not None
+
+    def frame(self, chunk: Chunk, wants: Mapping[str, Want]) -> pd.DataFrame:
+        """The wanted columns. "integer" gives floats if there are gaps or fractions."""
+        columns = {name: chunk.table[name].combine_chunks() for name in wants}
+        cells = {name: want.cells for name, want in wants.items()}
+        written = {
+            name: column
+            for name, column in columns.items()
+            if cells[name] in ("float", "integer") and pa.types.is_string(column.type)
+        }
+        columns |= self._numbers(chunk, written)
+        converted: dict[str, Any] = {}
+        for name, want in wants.items():
+            column = columns[name]
+            if cells[name] == "string":
+                values = self._text(column, want.levels)
+            elif cells[name] == "boolean":
+                values = self._booleans(chunk, name, column)
+            elif cells[name] == "date":
+                values = self._dates(chunk, name, column)
+            elif cells[name] == "other":
+                values = column.to_pandas()
+            else:
+                values = self._stored_numbers(name, column, whole=want.dtype == "integer")
+            is_category = want.dtype == "category"
+            converted[name] = as_category(values, want.levels) if is_category else values
+        return pd.DataFrame(converted, copy=False)
+
+    def _clean(self, text: pa.Array) -> pa.Array:
+        text = pc.utf8_trim_whitespace(text)
+        missing = pc.is_in(pc.utf8_lower(text), pa.array(self._missing))
+        return pc.if_else(missing, None, text)
+
+    def _numbers(self, chunk: Chunk, written: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        parsed, hard = {}, {}
+        plain_is_safe = self._decimal == "." or (self._decimal is None and self._point_is_decimal)
+        for name, column in written.items():
+            text = self._clean(column)
+            if plain_is_safe and (plain := numbers.parse_plain(text)) is not None:
+                parsed[name] = plain
+                if self._decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
+                    self._decimal = "."
+            else:
+                hard[name] = numbers.tidy(text)
+        decimal = self._decimal or self._settle_decimal(chunk, hard)
+        for name, text in hard.items():
+            if not _all(fitting := numbers.fits(text, decimal)):
+                self._refuse_number(chunk, name, text, pc.invert(fitting))
+            parsed[name] = numbers.parse(text, decimal)
+        return parsed
+
+    def _settle_decimal(self, chunk: Chunk, columns: Mapping[str, pa.Array]) -> str:
+        """Take the decimal mark from the cells that fit only one, such as 0,5 or 12.25."""
+        votes = {".": 0, ",": 0}
+        for text in columns.values():
+            point, comma = numbers.fits(text, "."), numbers.fits(text, ",")
+            votes["."] += pc.and_not(point, comma).true_count
+            votes[","] += pc.and_not(comma, point).true_count
+        if any(votes.values()):
+            self._decimal = max(votes, key=votes.__getitem__)
+            return self._decimal
+        doubtful = "," if self._point_is_decimal else "[.,]"
+        for name, text in columns.items():
+            either = pc.and_(pc.match_substring_regex(text, doubtful), numbers.fits(text, "."))
+            if either.true_count:
+                advice = "give --decimal . or --decimal ,"
+                self._refuse(chunk, name, either, f"may have decimals or thousands; {advice}")
+        return "."
+
+    def _refuse_number(self, chunk: Chunk, name: str, text: pa.Array, bad: pa.Array) -> NoReturn:
+        cell = text.filter(bad)[:1]
+        if _all(pc.or_(numbers.fits(cell, "."), numbers.fits(cell, ","))):
+            problem = f"does not fit the decimal mark {self._decimal!r}; fix it, or give --decimal"
+        else:
+            problem = (
+                "is not a plain number; fix it, name it with --missing if it means missing, "
+                "or name the column with --categorical if it holds codes"
+            )
+        self._refuse(chunk, name, bad, problem)
+
+    def _stored_numbers(self, name: str, column: pa.Array, *, whole: bool) -> Array:
+        if _stored_dtype(column.type) not in ("float", "integer", "boolean"):
+            raise ValueError(f"{self._path}: column {name!r} holds {column.type}, not numbers")
+        if pa.types.is_decimal(column.type):
+            column = column.cast(pa.string())  # the direct cast does not round to the nearest
+        elif whole and pa.types.is_integer(column.type) and not column.null_count:
+            return np.asarray(column)
+        if not pa.types.is_float32(column.type):
+            column = column.cast(pa.float64(), safe=False)
+        values: Array = column.to_numpy(zero_copy_only=False)
+        if whole and np.all((np.abs(values) < 2**53) & (values == np.round(values))):
+            return values.astype(np.int64)
+        return values
+
+    def _text(self, column: pa.Array, levels: tuple[Any, ...]) -> Array:
+        as_stored = self._typed and pa.types.is_string(column.type)
+        encoded = column.cast(pa.string()).dictionary_encode()
+        cells = encoded.dictionary.to_pylist()
+        labels = cells if as_stored else respell(cells, levels, self._missing)
+        codes = encoded.indices.fill_null(len(cells)).to_numpy()
+        values: Array = np.array([*labels, np.nan], dtype=object)[codes]
+        return values
+
+    def _booleans(self, chunk: Chunk, name: str, column: pa.Array) -> Array:
+        text = pc.utf8_lower(self._clean(column.cast(pa.string())))
+        bad = pc.and_not(text.is_valid(), pc.is_in(text, pa.array(_TRUE + _FALSE)))
+        if bad.true_count:
+            self._refuse(chunk, name, bad, "is neither true nor false; fix it, or give --missing")
+        values: Array = pc.is_in(text, pa.array(_TRUE)).to_numpy(zero_copy_only=False)
+        return np.where(text.is_null(), np.nan, values) if text.null_count else values
+
+    def _dates(self, chunk: Chunk, name: str, column: pa.Array) -> pd.Series:
+        if pa.types.is_temporal(column.type):
+            return column.to_pandas(date_as_object=False)
+        text = self._clean(column.cast(pa.string()))
+        dates = self._try_dates(text)
+        if self._date_format:  # other columns, and a workbook's date cells, may still be ISO
+            dates = dates.fillna(self._try_dates(text, "ISO8601"))
+        bad = pc.and_(text.is_valid(), pa.array(dates.isna()))
+        if bad.true_count:
+            expected = self._date_format or "2024-01-31"
+            advice = "give its layout, such as --date-format %d/%m/%Y"
+            self._refuse(chunk, name, bad, f"is not a date like {expected}; {advice}")
+        return dates
+
+    def _try_dates(self, text: pa.Array, layout: str | None = None) -> pd.Series:
+        layout = layout or self._date_format or "ISO8601"
+        dates = pd.to_datetime(text.to_pandas(), format=layout, errors="coerce", utc=True)
+        return dates.dt.tz_localize(None).astype("datetime64[us]")
+
+    def _refuse(self, chunk: Chunk, name: str, bad: pa.Array, problem: str) -> NoReturn:
+        first = pc.index(bad, True).as_py()
+        cell = str(chunk.table[name][first].as_py())[:60]
+        raise ValueError(
+            f"{self._path}, row {chunk.rows[first]}, column {name!r}: {cell!r} {problem}"
+        )
+
+
+def _all(mask: pa.Array) -> bool:
+    return not mask.false_count
+
+
+def _stored_dtype(stored: pa.DataType) -> Dtype:
+    if pa.types.is_integer(stored):
+        return "integer"
+    if pa.types.is_floating(stored) or pa.types.is_decimal(stored) or pa.types.is_null(stored):
+        return "float"
+    if pa.types.is_boolean(stored):
+        return "boolean"
+    return "date" if pa.types.is_timestamp(stored) or pa.types.is_date(stored) else "other"

@@ -1,0 +1,53 @@
+"""Text cells as the levels that a model knows."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from tabtta._typing import Array
+
+_WHOLE = re.compile(r"0*(\d+?)(\.0+)?")
+
+
+def fold(text: str) -> str:
+    """What is left of a level without case, spacing, a final period or leading zeros."""
+    text = " ".join(normalize("NFKC", text).casefold().split()).removesuffix(".")
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def respell(cells: Sequence[str], levels: Sequence[Any], missing: Collection[str]) -> list[Any]:
+    """Each cell as a known level, as NaN, or as a new level without stray spaces.
+
+    A known level wins over a spelling of missing: to some models "NA" is Namibia.
+    """
+    exact = {str(level): level for level in levels}
+    unknown = [cell for cell in cells if cell not in exact]
+    folded: dict[str, list[Any]] = {}
+    for text, level in exact.items() if unknown else ():
+        folded.setdefault(fold(text), []).append(level)
+    for cell in unknown:
+        text = normalize("NFC", cell.strip())
+        near = folded.get(fold(text), []) if folded else []
+        if text in exact:
+            exact[cell] = exact[text]
+        elif text.lower() in missing:
+            exact[cell] = np.nan
+        else:
+            exact[cell] = near[0] if len(near) == 1 else text
+    return [exact[cell] for cell in cells]
+
+
+def as_category(values: Array, levels: Sequence[Any]) -> pd.Categorical:
+    """Known levels keep their training order, and unseen ones follow them."""
+    codes, found = pd.factorize(values)
+    known = set(levels)
+    whole = [int(v) if isinstance(v, float) and v.is_integer() else v for v in found.tolist()]
+    categories = pd.Index([*levels, *sorted(value for value in whole if value not in known)])
+    places = {level: place for place, level in enumerate(categories.tolist())}
+    recoded = np.array([*(places[value] for value in whole), -1])[codes]
+    return pd.Categorical.from_codes(recoded, categories)

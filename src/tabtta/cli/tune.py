@@ -1,0 +1,136 @@
+"""tabtta tune: from a fitted model and labelled rows to a plan."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import tabtta
+from tabtta.cli import terminal
+from tabtta.cli.files import check_outputs, replacing
+from tabtta.cli.labelled import Labelled, LabelledReader, id_like
+from tabtta.cli.model_files import check_export_format, load_model, save_model
+from tabtta.cli.model_types import known_types
+from tabtta.cli.noise import noise_params
+from tabtta.cli.settings import Noise, ReadOptions, Roles
+from tabtta.cli.tables import Source, Want, open_table
+from tabtta.cli.tables.source import listing
+from tabtta.evaluation import tuning_report
+from tabtta.evaluation.rows import Task, check_rows
+from tabtta.evaluation.splits import Split, Splitter
+from tabtta.models.hints import input_width, match_names
+from tabtta.models.outputs import is_bare_booster
+from tabtta.trees import booster_task
+
+
+def run(
+    model_file: Path,
+    table: Path,
+    options: ReadOptions,
+    roles: Roles,
+    noise: Noise,
+    *,
+    search: Mapping[str, Any],
+    trust: Sequence[str],
+    output: Path,
+    report: Path | None,
+    export: Path | None,
+    as_json: bool,
+) -> None:
+    check_outputs([output, report, export], [model_file, table])
+    if export:
+        check_export_format(export)
+    source = open_table(table, options)
+    reader = LabelledReader(source, options, roles)
+    model = load_model(model_file, trust)
+    spelling = _features(model, source, reader)
+    types = known_types(model, list(spelling.values()))
+    known = dict.fromkeys(source.categories, Want("category"))
+    known |= {name: types[own] for name, own in spelling.items() if own in types}
+    classes = _classes(model)
+    rows = reader.read(list(spelling), known, classes)
+    X = rows.X.rename(columns=spelling)
+    y, positive = _as_the_model_labels(rows, classes)
+
+    params = {**search, **noise_params(noise, source, X, spelling)}
+    if categorical := [spelling[name] for name in reader.categorical if name in spelling]:
+        params["categorical"] = categorical
+    if rows.time is not None:
+        params["cv"] = _forward_folds(rows, y, bool(classes), params["cv"])
+    if ids := id_like(X):
+        terminal.note(f"the model uses {listing(ids)}, which differs in every row like an id")
+    with terminal.quiet_models(), terminal.progress(f"tuning on {table.name}", ""):
+        tta = tabtta.wrap(model, X, y, sample_weight=rows.weight, groups=rows.groups, **params)
+
+    result = tuning_report(tta, table.stem, positive=positive)
+    # If the export or the report fails, the old plan stays too.
+    with ExitStack() as drafts:
+        tta.save(drafts.enter_context(replacing(output)))
+        if report:
+            result.to_html(drafts.enter_context(replacing(report)))
+        if export:
+            save_model(tta.export(), export)
+    terminal.show(json.dumps(result.to_dict(), indent=2) if as_json else str(tta.summary()))
+    terminal.tell(f"wrote {', '.join(str(path) for path in (output, report, export) if path)}")
+
+
+def _features(model: Any, source: Source, reader: LabelledReader) -> dict[str, str]:
+    """The model's columns in its order: the table's name for each, and the model's."""
+    expected = match_names(model, source.names)
+    if expected is None:
+        names, width = reader.other_columns, input_width(model)
+        if width not in (None, len(names)):
+            raise ValueError(
+                f"the model takes {width} unnamed columns, and {source.path} has {len(names)} "
+                f"({listing(names)}); use --drop to leave its columns, in its order"
+            )
+        return {name: name for name in names}
+    spelling = source.find_each(expected, "the model needs it")
+    for flag, names in (("--target", [reader.target]), ("--drop", reader.dropped)):
+        if used := [name for name in names if name in spelling]:
+            advice = "; --exclude keeps noise off a column" if flag == "--drop" else ""
+            raise ValueError(f"{flag} names {used[0]!r}, which the model needs as input{advice}")
+    return spelling
+
+
+def _classes(model: Any) -> list[Any]:
+    if is_bare_booster(model):
+        return list(range(booster_task(model)))
+    return list(np.ravel(getattr(model, "classes_", ())).tolist())
+
+
+def _as_the_model_labels(rows: Labelled, classes: list[Any]) -> tuple[pd.Series, Any]:
+    """The target and its positive label. Models are often fitted on 0 and 1 for GOOD and BAD."""
+    labels = rows.y.unique().tolist()
+    if not classes and isinstance(labels[0], str):
+        raise ValueError(f"the model has no classes, but the target holds {listing(labels)}")
+    if not classes or set(labels) <= set(classes):
+        return rows.y, rows.positive
+    numbered = classes in ([0, 1], [-1, 1])
+    if numbered and rows.positive is not None:
+        return (rows.y == rows.positive).map({False: classes[0], True: classes[1]}), classes[1]
+    advice = (
+        f"name the label that stands for {classes[1]} with --positive"
+        if numbered and len(labels) == 2
+        else "write the target as the model's classes"
+    )
+    raise ValueError(
+        f"the target holds {listing(labels)}, but the model's classes are {listing(classes)}; "
+        + advice
+    )
+
+
+def _forward_folds(rows: Labelled, y: pd.Series, has_classes: bool, n_folds: int) -> list[Split]:
+    task: Task = "classification" if has_classes else "regression"
+    checked = check_rows(rows.X, y, task, rows.weight, rows.groups, rows.time)
+    folds = Splitter(has_classes, False, 0).inner(checked, n_folds)
+    if not folds:
+        raise ValueError(
+            "--time leaves no fold that looks forward; it needs two distinct values or more and, "
+            "with --group, groups that do not span all periods"
+        )
+    return folds

@@ -1,0 +1,202 @@
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tabtta.cli.settings import ReadOptions
+from tabtta.cli.tables import Converter, Want, list_tables, open_table, source
+
+CLEAN = "name,income,age\nJosé,1234.5,30\nAnna,-0.25,41\nJosé,,52\n"
+EXPECTED = pd.DataFrame(
+    {"name": ["José", "Anna", "José"], "income": [1234.5, -0.25, np.nan], "age": [30, 41, 52]}
+)
+
+
+def read(path, wants=None, **flags):
+    options = ReadOptions(**flags)
+    table = open_table(path, options)
+    chunk, converter = table.read(table.names), Converter(table, options)
+    wants = wants or {name: Want(converter.infer(chunk, name)) for name in table.names}
+    return converter.frame(chunk, wants)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, encoding="utf-8", name="table.csv"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return save
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+SAME = {
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "thousands spaces": CLEAN.replace("1234", "1\xa0234"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "title": "Loans of 2024\n\n" + CLEAN,
+    "title over semicolons": "\nLoans\n\n" + CLEAN.replace(",", ";"),
+    "padded title": "Loans,,\n,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("Anna", "\n  \n,,\nAnna") + "\n\n",
+    "stray spaces": CLEAN.replace(",", " , "),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "separate accent": CLEAN.replace("é", "e\u0301", 1),
+    "accountant's minus": CLEAN.replace("-0.25", "(0.25)"),
+    "typographic minus": CLEAN.replace("-", "\u2212"),
+    **{word: CLEAN.replace(",,", f",{word},") for word in ("NA", "NULL", "?", "#DIV/0!", ".")},
+}
+
+
+@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(saved, text):
+    pd.testing.assert_frame_equal(read(saved(text)), EXPECTED)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_must_be_named(saved, encoding):
+    path = saved(CLEAN, encoding)
+    with pytest.raises(ValueError, match="--encoding"):
+        read(path)
+    pd.testing.assert_frame_equal(read(path, encoding=encoding), EXPECTED)
+
+
+def test_a_wrong_byte_far_into_the_file_also_names_the_flag(saved):
+    with pytest.raises(ValueError, match="--encoding"):
+        read(saved("a,b\n" + "some text,1\n" * 250_000 + "é,2\n", "cp1252"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "point", "comma"), [("1.234", 1.234, 1234), ("1,234", 1234, 1.234)]
+)
+def test_an_ambiguous_number_needs_the_decimal_mark(saved, cell, point, comma):
+    path = saved(f"a;b\n5;x\n{cell};y\n")
+    with pytest.raises(ValueError, match=r"row 3, column 'a'.*--decimal"):
+        read(path)
+    assert read(path, decimal=".")["a"][1] == point
+    assert read(path, decimal=",")["a"][1] == comma
+
+
+def test_another_column_can_settle_the_decimal_mark(saved):
+    assert read(saved("a;b\n1.234;0,5\n"))["a"][0] == 1234
+
+
+def test_the_decimal_mark_cannot_change_between_chunks(saved):
+    options, wants = ReadOptions(), {"a": Want("float")}
+    first, later = (
+        open_table(saved(f"a;b\n{x};1\n", name=f"{x}.csv"), options) for x in ("0,5", "0.5")
+    )
+    converter = Converter(first, options)
+    converter.frame(first.read(["a"]), wants)
+    with pytest.raises(ValueError, match="does not fit the decimal mark"):
+        converter.frame(later.read(["a"]), wants)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("41", "about 41"), r"row 3, column 'age': 'about 41'.*--missing"),
+        ("a,b\n$5,x\n$6.50,y\n", r"row 2, column 'a': '\$5' is not a plain number"),
+        ("T\n\na,b\n1,x\n\n \n2,x\nlots,y\n", "row 8, column 'a'"),
+        (CLEAN + "Eve,3\n", "row 5: 2 fields where the header has 3"),
+        (CLEAN.replace("30", '"30'), "row 2: a quote opens and is never closed"),
+        (CLEAN + "Total,1234.25,123\n", "row 5: 'Total' marks a row of totals"),
+        (CLEAN.partition("\n")[2], "found the number 1234.5.*--skip"),
+        (CLEAN.replace("income", ""), "column 2 has values but no name"),
+        (CLEAN.replace("income", "age"), "more than one column named 'age'"),
+        ("a,b\n01/02/2024,1\n", "--date-format"),
+        ("a,b\n", "no rows"),
+        ("", "is empty"),
+        (",".join(f"c{i}" for i in range(10_001)) + "\n", "the limit is 10,000"),
+        ("a,b\n1," + "x" * 3_000_000, "limit of 1 MiB"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_doubtful_file_gets_a_message_that_names_the_cause(saved, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(saved(text))
+
+
+def test_flags_settle_dates_titles_and_missing_values(saved):
+    path = saved("Source:,bank\nday,n\n01/02/2024,unknown\n03/02/2024,4\n")
+    frame = read(path, skip=1, date_format="%d/%m/%Y", missing=("Unknown",))
+    assert frame["day"][0] == pd.Timestamp("2024-02-01")
+    np.testing.assert_array_equal(frame["n"], [np.nan, 4])
+
+
+def test_text_becomes_the_level_that_the_model_knows(saved):
+    path = saved("code,n\nNA,1\n1,1\nprivate,1\nnew,1\nNULL,1\n")
+    levels = ("NA", "01", " Private")
+    codes = read(path, {"code": Want("category", levels)})["code"]
+    assert codes.cat.categories.tolist() == [*levels, "new"]
+    assert codes.cat.codes.tolist() == [0, 1, 2, 3, -1]
+
+
+def test_an_integer_column_is_never_truncated(saved):
+    assert read(saved("a,b\n1.5,x\n"), {"a": Want("integer")})["a"][0] == 1.5
+
+
+def test_numbers_are_read_to_the_last_bit(saved):
+    values = np.random.default_rng(0).lognormal(0, 9, 500)
+    text = "a;b\n" + "".join(f"{value!r};x\n" for value in values.tolist())
+    np.testing.assert_array_equal(read(saved(text.replace(".", ",")))["a"], values)
+
+
+def test_a_workbook_with_notes_and_a_title_reads_like_the_clean_file(tmp_path):
+    rows = [["Loans"], [], [None, "name", "income", "age"], [None, "José", 1234.5, 30], []]
+    rows += [[None, "Anna ", -0.25, "41"], [None, "José", "n/a", 52]]
+    path = workbook(tmp_path / "t.xlsx", notes=[["Read me"]], loans=rows)
+    pd.testing.assert_frame_equal(read(path), EXPECTED)
+
+
+def test_a_workbook_with_two_tables_needs_the_sheet(tmp_path):
+    day = datetime.date(2024, 1, 31)
+    path = workbook(tmp_path / "t.xlsx", old=[["a", "b"], [1, 2]], new=[["a", "b"], [1.234, day]])
+    with pytest.raises(ValueError, match=r"'old', 'new'.*--sheet"):
+        read(path)
+    assert read(path, sheet="new").iloc[0].tolist() == [1.234, pd.Timestamp(day)]
+
+
+def test_parquet_keeps_its_own_types(tmp_path):
+    columns = {"code": ["01", "NA"], "amount": [Decimal("0.10"), None], "flag": [True, False]}
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet")
+    expected = pd.DataFrame(columns | {"amount": [0.1, np.nan]})
+    pd.testing.assert_frame_equal(read(tmp_path / "t.parquet"), expected)
+
+
+def test_a_parquet_folder_is_read_in_the_order_it_was_written(tmp_path):
+    (tmp_path / "region=north").mkdir()
+    (tmp_path / "_SUCCESS").touch()
+    for i in range(12):
+        pq.write_table(pa.table({"a": [i]}), tmp_path / "region=north" / f"part.{i}.parquet")
+    assert read(tmp_path).to_dict("list") == {"a": list(range(12)), "region": ["north"] * 12}
+
+
+def test_a_folder_stands_for_the_tables_in_it(saved, tmp_path):
+    paths = [saved(CLEAN, name=name) for name in ("a.csv", "b.TSV", "notes.md", "~$a.xlsx")]
+    assert list_tables([tmp_path]) == paths[:2]
+
+
+def test_a_table_too_large_for_memory_is_refused(saved, monkeypatch):
+    monkeypatch.setattr(source, "MAX_CELLS_IN_MEMORY", 8)
+    with pytest.raises(ValueError, match="at most 2 rows"):
+        read(saved(CLEAN))
