@@ -1,0 +1,54 @@
+import pickle
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LinearRegression
+from trees.kit import (
+    Cat,
+    Forest,
+    Gradient,
+    Hist,
+    HistR,
+    Light,
+    LightR,
+    Xgb,
+    XgbR,
+    assert_matches,
+)
+
+from tabtta.trees import (
+    booster_predict,
+    booster_task,
+    margin_function,
+)
+
+
+def test_margins_come_before_the_link(draw):
+    X, y = draw(missing=False)
+    for make in (Gradient, Hist, Light, Xgb, Cat, partial(Xgb, booster="gblinear", max_depth=None)):
+        estimator = make().fit(X, y)
+        margin = pickle.loads(pickle.dumps(margin_function(estimator)))(X)
+        np.testing.assert_allclose(expit(margin), estimator.predict_proba(X)[:, 1], atol=1e-6)
+    bagged = Light(boosting_type="rf", subsample=0.6, subsample_freq=1).fit(X, y)
+    np.testing.assert_allclose(expit(margin_function(bagged)(X)), bagged.predict_proba(X)[:, 1])
+    counts = HistR(loss="poisson").fit(X, y)
+    np.testing.assert_allclose(np.exp(margin_function(counts)(X)), counts.predict(X))
+    assert margin_function(Forest().fit(X, y)) is None
+    assert margin_function(LinearRegression().fit(X, y)) is None
+
+
+@pytest.mark.parametrize(("task", "n_classes"), [("binary", 2), ("multiclass", 3), ("positive", 0)])
+def test_bare_boosters_take_ordinary_tables(task, n_classes, draw):
+    X, y = draw(task=task, categories=True)
+    light, boost = (make().fit(X, y) for make in ((Light, Xgb) if n_classes else (LightR, XgbR)))
+    for estimator, booster in ((light, light.booster_), (boost, boost.get_booster())):
+        expected = estimator.predict_proba(X) if n_classes else estimator.predict(X)
+        assert booster_task(booster) == n_classes
+        np.testing.assert_allclose(
+            booster_predict(booster, X), expected[:, 1] if n_classes == 2 else expected
+        )
+        assert_matches(booster, X)
+    with pytest.raises(TypeError, match="Booster"):
+        booster_task(light)
