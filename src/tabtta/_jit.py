@@ -1,6 +1,6 @@
 """How every Numba kernel is compiled, and how kernels are spread over threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, cast
 
@@ -27,11 +27,11 @@ def kernel(function: F) -> F:
         return cast(F, numba.njit(**options)(function))
 
 
-def map_threads(function: Callable[[T], R], items: Sequence[T], n_threads: int) -> list[R]:
+def map_threads(function: Callable[[T], R], items: Iterable[T], n_threads: int) -> list[R]:
     """Apply a function to the items in order. No thread outlives the call, so fork is safe."""
-    if n_threads == 1 or len(items) < 2:
+    if n_threads == 1:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(min(n_threads, len(items))) as pool:
+    with ThreadPoolExecutor(n_threads) as pool:
         return list(pool.map(function, items))
 
 

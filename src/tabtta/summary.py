@@ -1,7 +1,15 @@
 """What a fitted wrapper does to its model, in words and figures."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+from tabtta.escaping import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PARAMETER = {"numeric": "alpha", "categorical": "beta "}
+_SHOWN = 40
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,9 @@ class Gain:
     high: float
     from_shrinkage: float  # the part that shrinkage alone gives
 
+    def __str__(self) -> str:
+        return f"{self.estimate:+.3g} {self.metric} (95% interval {self.low:+.3g} to {self.high:+.3g})"
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -52,3 +63,46 @@ class Summary:
     gain: Gain | None  # None without a search
     decisions_changed: float | None  # a share of the tuning rows; None for regression
     curves: tuple[Curve, ...]
+
+    def __repr__(self) -> str:
+        facts = {"Engine": f"{self.engine}: {self.engine_reason}", "Tuned on": self.tuned_on}
+        if self.shrinkage:
+            facts["Shrinkage"] = f"{self.shrinkage:g} rows"
+            if self.gain:
+                facts["Shrinkage"] += f", which alone gains {self.gain.from_shrinkage:+.3g}"
+        if self.spread != 1:
+            facts["Spread"] = f"corrected by a factor of {self.spread:.2f}, at the model's own level"
+        if self.decisions_changed is not None:
+            facts["Decisions"] = f"{self.decisions_changed:.1%} change"
+        lines = [self.verdict, "", *(f"{name + ':':<11} {fact}" for name, fact in facts.items())]
+
+        strongest = sorted(self.changed, key=lambda c: (c.kind != "numeric", -c.strength))
+        sections = {
+            f"Columns that change (alpha on the {self.scale} scale)": [
+                (c.name, f"{_PARAMETER[c.kind]} {c.strength:<6.2g} {c.typical_move}")
+                for c in strongest
+            ],
+            "Columns that do not": list(self.unchanged),
+            "Possible special codes, to declare in special_values": [
+                (name, ", ".join(f"{code:.0f}" for code in codes))
+                for name, codes in self.suspected_special
+            ],
+        }
+        for title, rows in sections.items():
+            if rows:
+                width = min(40, max(len(name) for name, _ in rows[:_SHOWN]))
+                lines += ["", f"{title}:", *(f"  {a:<{width}}  {b}" for a, b in rows[:_SHOWN])]
+                lines += [f"  and {len(rows) - _SHOWN:,} more"] * (len(rows) > _SHOWN)
+        return "\n".join(map(printable, lines))
+
+    def plot_strengths(self) -> "Figure":
+        """The gain on the tuning rows against each strength."""
+        from tabtta.evaluation.plots import plot_strengths
+
+        return plot_strengths(self)
+
+    def plot_widths(self) -> "Figure":
+        """Each column's strength."""
+        from tabtta.evaluation.plots import plot_widths
+
+        return plot_widths(self)

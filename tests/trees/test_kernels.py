@@ -46,7 +46,7 @@ def slow_shrink(trees, strength):
         shrunk[node] = value
         if trees.left[node] >= 0:
             for child in (trees.left[node], trees.right[node]):
-                step = (mean(child) - mean(node)) / (1 + strength / float(trees.count[node]))
+                step = (mean(child) - mean(node)) / (1 + strength / float(trees.count[child]))
                 fill(child, value + step)
 
     shrunk = np.empty_like(trees.value)

@@ -15,13 +15,13 @@ _EVIDENCE = 5.0
 
 
 def find_groups(
-    ones: Mapping[int, Array], names: Sequence[str] | None, n_rows: int
+    ones: Mapping[int, Array], names: Sequence[str], n_rows: int
 ) -> list[list[int]]:
     """Split columns, given as the rows in which each is 1, into mutually exclusive groups.
 
     Names settle what the data cannot: a rare level is exclusive with many columns by chance.
     """
-    groups = _by_name(ones, names, n_rows) if names else []
+    groups = _by_name(ones, names, n_rows)
     named = {column for group in groups for column in group}
     rest = [column for column in ones if column not in named and len(ones[column])]
     return groups + _by_data(ones, rest, n_rows)
@@ -53,14 +53,9 @@ def _by_name(ones: Mapping[int, Array], names: Sequence[str], n_rows: int) -> li
             stems[names[column][: match.end()]].append(column)
     groups: list[list[int]] = []
     taken: set[int] = set()
-    # "job_type_" is tried after "job_", so a stem that is too short simply fails to be exclusive.
-    for stem in sorted(stems, key=len):
-        columns = [column for column in stems[stem] if column not in taken]
-        if len(columns) > 1 and exclusive(ones, columns, n_rows):
-            groups.append(columns)
-            taken.update(columns)
-    # "job_" also covers "job_type_": what the longer stem left over may be a group itself.
-    for stem in sorted(stems, key=len, reverse=True):
+    # A stem that is too short fails to be exclusive. Once "job_type_" has taken its columns, the
+    # second round finds the rest of "job_".
+    for stem in sorted(stems, key=len) * 2:
         columns = [column for column in stems[stem] if column not in taken]
         if len(columns) > 1 and exclusive(ones, columns, n_rows):
             groups.append(columns)

@@ -29,8 +29,11 @@ class Declared:
     absent_is_missing: bool = False
 
 
-def infer_schema(table: Table, weight: Array | None, declared: Declared) -> Schema:
+def infer_schema(table: Table, weight: Array | None, declared: Declared, names: Sequence[str] | None = None) -> Schema:
+    """Describe the table. ``names`` replace the made-up names of an array's columns."""
     columns = table.columns()
+    if names is not None:
+        columns = [replace(c, name=name) for c, name in zip(columns, names, strict=True)]
     if weight is None:
         weight = np.ones(len(table))
     elif not weight.all():
@@ -49,7 +52,7 @@ def infer_schema(table: Table, weight: Array | None, declared: Declared) -> Sche
         found.add_numbers(j, x)
 
     variables: list[Variable] = []
-    for variable in sorted(found.variables(table.names), key=lambda v: v.columns[0]):
+    for variable in sorted(found.variables([c.name for c in columns]), key=lambda v: v.columns[0]):
         held = [j for j in variable.columns if j in declared.fixed]
         for j in variable.columns:
             found.reasons.pop(j, None)
@@ -133,7 +136,7 @@ class _Findings:
         else:
             self.reasons[j] = "constant"
 
-    def variables(self, names: Sequence[str] | None) -> list[Variable]:
+    def variables(self, names: Sequence[str]) -> list[Variable]:
         twins = {members[0]: members for members in self.twins.values()}
         first = {j: members[0] for members in twins.values() for j in members}
         n_rows = len(self.weight)

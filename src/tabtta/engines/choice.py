@@ -15,6 +15,7 @@ from tabtta.engines.exact import ExactEngine
 from tabtta.engines.restating import Restated
 from tabtta.engines.sampled import Average, Sampler, rows_per_chunk
 from tabtta.engines.setting import Calibration, Setting
+from tabtta.models.hints import has_monotone_constraints, input_width
 from tabtta.models.outputs import Outputs, own_raw
 from tabtta.models.pipelines import split, transform
 from tabtta.noise.law import Copier
@@ -53,7 +54,10 @@ class Runner:
 
 
 class Subject:
-    """A fitted model with its engine, ready to be run at any setting."""
+    """A fitted model with its engine, ready to be run at any setting.
+
+    ``sample`` is a few rows on which to check the model's trees; without it they are not read.
+    """
 
     def __init__(
         self, model: Any, outputs: Outputs, schema: Schema, sample: Any,
@@ -61,6 +65,7 @@ class Subject:
     ) -> None:  # fmt: skip
         self.model, self.outputs, self.schema, self.sampling = model, outputs, schema, sampling
         self.steps, self.final = split(model)
+        self._width = max(len(schema.columns), input_width(self.final) or 0)
         self.tree_model: TreeModel | None = None
         self.engine: BakedEngine | ExactEngine | None = None
         self.name: EngineName = "sampled"
@@ -80,16 +85,37 @@ class Subject:
         return self.tree_model is not None and self.tree_model.trees.count is not None
 
     @property
+    def is_monotone(self) -> bool:
+        """Whether the model was fitted under a monotone constraint."""
+        return has_monotone_constraints(self.final)
+
+    @property
+    def averaged(self) -> Outputs:
+        """The layout of what the engine returns."""
+        if self.sampling.average != "vote":
+            return self.outputs
+        classes = self.outputs.classes or ()
+        return Outputs((("votes", len(classes)),), classes, decided_by="votes")
+
+    @property
     def is_forest(self) -> bool:
         return self.tree_model is not None and self.tree_model.is_forest
+
+    @property
+    def prepare(self) -> Callable[[Table], Any]:
+        """The part of a prediction that no setting changes."""
+        return self.engine.prepare if self.engine else _as_it_is
+
+    def chunk_rows(self) -> int:
+        if self.engine is None:
+            return rows_per_chunk(self._width, self.sampling.n_copies)
+        return min(_TREE_CHUNK_ROWS, max(64, _TREE_CHUNK_CELLS // self._width))
 
     def runner(self, setting: Setting) -> Runner:
         if self.engine is None:
             return self.sampled_runner(setting, self.sampling)
         run = self.engine.configure(setting.noise, self.leaf_values(setting))
-        width = max(self.engine.restated.model.n_features, len(self.schema.columns))
-        chunk_rows = min(_TREE_CHUNK_ROWS, max(64, _TREE_CHUNK_CELLS // width))
-        return Runner(self.engine.prepare, run, self._finish(setting.calibration), chunk_rows)
+        return Runner(self.prepare, run, self._finish(setting.calibration), self.chunk_rows())
 
     def sampled_runner(self, setting: Setting, sampling: Sampling) -> Runner:
         raw: Callable[[Any], Array] = partial(own_raw, self.model, self.outputs)
@@ -100,9 +126,8 @@ class Subject:
         n_copies = sampling.n_copies if setting.noise.strengths.any() else 1
         copier = Copier(setting.noise, n_copies)
         run = Sampler(raw, self.outputs, copier, sampling.average, sampling.original_weight)
-        width = max(len(self.schema.columns), getattr(self.final, "n_features_in_", 0))
         finish = self._finish(setting.calibration)
-        return Runner(_as_it_is, run, finish, rows_per_chunk(width, n_copies))
+        return Runner(_as_it_is, run, finish, rows_per_chunk(self._width, n_copies))
 
     def leaf_values(self, setting: Setting) -> Array:
         """The trees' values after shrinkage and, in a forest, calibration."""
@@ -127,6 +152,8 @@ class Subject:
         return calibration.of_probabilities if probabilities else calibration.of_values
 
     def _read(self, sample: Any) -> TreeModel:
+        if sample is None:
+            raise Unreadable("its trees are not needed")
         model = read_trees(self.final)
         part, width = self.outputs.parts[0]
         if len(self.outputs.parts) > 1 or width != len(model.trees.base):

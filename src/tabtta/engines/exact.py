@@ -7,7 +7,15 @@ import numpy as np
 from tabtta._jit import kernel, map_rows
 from tabtta._typing import Array
 from tabtta.engines.exact_program import (
-    ALWAYS, BELOW, LESSER, LEVELS, MEMBER, NEVER, SHIFTED, Program, build_program,
+    ALWAYS,
+    BELOW,
+    LESSER,
+    LEVELS,
+    MEMBER,
+    NEVER,
+    SHIFTED,
+    Program,
+    build_program,
 )  # fmt: skip
 from tabtta.engines.restating import Restated, Rows
 from tabtta.noise.law import Noise

@@ -11,10 +11,16 @@ from tabtta.noise.law import Noise
 
 @dataclass(frozen=True)
 class Calibration:
-    """An increasing affine map of margins or values, or of the log-odds of probabilities."""
+    """An increasing affine map of margins or values, or of the log-odds of probabilities.
+
+    No map of log-odds moves a pure leaf, so probabilities are then also multiplied by ``keep``, and
+    the rest is shared out as ``rest``.
+    """
 
     slope: float
     intercept: tuple[float, ...]
+    keep: float = 1.0
+    rest: tuple[float, ...] = (0.0,)
 
     def of_values(self, raw: Array) -> Array:
         return raw * self.slope + np.array(self.intercept)
@@ -22,9 +28,11 @@ class Calibration:
     def of_probabilities(self, probability: Array) -> Array:
         probability = probability.clip(0, 1)
         if probability.shape[1] == 1:
-            return np.asarray(expit(self.of_values(logit(probability))))
-        with np.errstate(divide="ignore"):
-            return np.asarray(softmax(self.of_values(np.log(probability)), axis=1))
+            mapped = expit(self.of_values(logit(probability)))
+        else:
+            with np.errstate(divide="ignore"):
+                mapped = softmax(self.of_values(np.log(probability)), axis=1)
+        return np.asarray(self.keep * mapped + np.array(self.rest))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,12 @@
 """What a fitted model says about the table that it takes."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import joblib
+import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -249,3 +251,24 @@ def _raw_levels(source: Source, levels: Sequence[Any]) -> Levels:
         if imputer.strategy == "constant" or (between and all(v % 1 == 0 for v in others)):
             known = others
     return tuple(known)
+
+
+def has_monotone_constraints(final: Any) -> bool:
+    """Whether a tree model was fitted to be monotone in some feature."""
+    family = _family(final)
+    if family == "lightgbm":
+        params = _booster(final).params
+    elif family == "xgboost":
+        booster = json.loads(_booster(final).save_config())["learner"]["gradient_booster"]
+        params = booster.get("gbtree", booster).get("tree_train_param", {})
+    elif family == "catboost":
+        params = final.get_all_params()
+    else:
+        params = getattr(final, "__dict__", {})
+    names = ("monotonic_cst", "monotone_constraints", "monotone_constraint", "mc")
+    for name in names:
+        found = params.get(name)
+        signs = list(found.values()) if isinstance(found, dict) else found
+        if "1" in signs if isinstance(signs, str) else np.any(signs):
+            return True
+    return False

@@ -30,6 +30,7 @@ class Outputs:
     decided_by: Response = "value"  # what `predict` follows
     cutoff: tuple[int, float] | None = None  # the class that is predicted from this probability on
     flat: bool = True  # a regressor's predictions are one-dimensional
+    predicts: bool = True  # a classifier has its own `predict` of labels
 
     @property
     def main(self) -> Response:
@@ -52,10 +53,11 @@ class Outputs:
                 block = block.clip(0, 1)
                 return np.hstack([1 - block, block])
             if part == "probability":  # single precision in an engine leaves sums a little off
-                block = block.clip(0, None)
+                block = block.clip(1e-300, None)
                 return np.asarray(block / block.sum(axis=1, keepdims=True))
             return block
-        raise AttributeError(f"The model gives no {response}.")
+        # Only shares of votes were averaged, and they stand in for every response.
+        return raw[:, 1:] - 0.5 if response == "score" and raw.shape[1] == 2 else raw
 
     def decide(self, response: Array, by: Response | None = None) -> Array:
         """The position of each row's class, from the response that decides it."""
@@ -100,13 +102,19 @@ def gives_probabilities(model: Any) -> bool:
     return hasattr(model, "predict_proba") or is_bare_booster(model) or not labels_only
 
 
-def is_classifier(model: Any, X: Any, y: Array | None) -> bool:
-    """Whether a fitted model classifies. Plain functions are judged by what they return."""
+def declared_kind(model: Any) -> str | None:
+    """ "classifier" or "regressor", if the model says which it is."""
     final = split(model)[1]
     if is_bare_booster(final):
-        return booster_task(final) > 0
-    if hasattr(final, "__sklearn_tags__") and (kind := final.__sklearn_tags__().estimator_type):
-        return bool(kind == "classifier")
+        return "classifier" if booster_task(final) else "regressor"
+    kind = final.__sklearn_tags__().estimator_type if hasattr(final, "__sklearn_tags__") else None
+    return kind if kind in ("classifier", "regressor") else None
+
+
+def is_classifier(model: Any, X: Any, y: Array | None) -> bool:
+    """Whether a fitted model classifies. Plain functions are judged by what they return."""
+    if kind := declared_kind(model):
+        return kind == "classifier"
     if any(hasattr(model, name) for name in ("predict_proba", "decision_function", "classes_")):
         return True
     answer = np.asarray(_predict_function(model)(X))
@@ -153,7 +161,7 @@ def read_outputs(model: Any, X: Any, y: Array | None, classify: bool) -> Outputs
 
     deciding = Outputs((), classes, cutoff=_cutoff(model, classes))
     agreeing = list(answers)
-    if hasattr(model, "predict") and not is_bare_booster(model):
+    if predicts := hasattr(model, "predict") and not is_bare_booster(model):
         labels = own_response(model, deciding, "votes", X).argmax(axis=1)
         agreeing = [r for r in answers if (deciding.decide(answers[r], r) == labels).all()]
         # With Platt scaling, or a cut-off on the score, agreement on a few rows is a coincidence.
@@ -163,7 +171,7 @@ def read_outputs(model: Any, X: Any, y: Array | None, classify: bool) -> Outputs
         layout.append(("votes", len(classes)))
     name, scale = link or ("identity", 1.0)
     decided_by = agreeing[0] if agreeing else "votes"
-    return Outputs(tuple(layout), classes, name, scale, decided_by, deciding.cutoff)
+    return Outputs(tuple(layout), classes, name, scale, decided_by, deciding.cutoff, True, predicts)
 
 
 def _classes(

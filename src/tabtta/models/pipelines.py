@@ -28,7 +28,7 @@ _RUNS_THE_STEPS = ("predict", "predict_proba", "decision_function", "transform")
 
 def split(model: Any) -> tuple[list[Any], Any]:
     """The fitted transformers that run at predict time, in order, and the final estimator."""
-    model = _unwrap(model)
+    model = unwrap(model)
     if not _is_pipeline(model):
         return [], model
     *before, last = (step for _, step in model.steps)
@@ -38,7 +38,7 @@ def split(model: Any) -> tuple[list[Any], Any]:
 
 def flatten(step: Any) -> list[Any]:
     """A transformer as the list of steps that it runs one after another."""
-    step = _unwrap(step)
+    step = unwrap(step)
     if step is None or isinstance(step, str) or _is_sampler(step):
         return []
     if _is_pipeline(step):
@@ -71,15 +71,15 @@ def library(estimator: Any) -> str:
 
 def training_row_count(model: Any) -> int | None:
     """How many rows the model was fitted on, if it keeps a record and all its records agree."""
-    counts = set(_row_counts([_unwrap(model)], refuses_nan=False))
+    counts = set(_row_counts([unwrap(model)], refuses_nan=False))
     return counts.pop() if len(counts) == 1 else None
 
 
-def _unwrap(model: Any) -> Any:
+def unwrap(model: Any) -> Any:
     if isinstance(model, FrozenEstimator):
-        return _unwrap(model.estimator)
+        return unwrap(model.estimator)
     if hasattr(model, "best_estimator_"):
-        return _unwrap(model.best_estimator_)
+        return unwrap(model.best_estimator_)
     return model
 
 
@@ -111,7 +111,7 @@ def _as_fitted(steps: Sequence[Any]) -> Iterator[Any]:
     for step in steps:
         if isinstance(step, FrozenEstimator):
             yield step
-        elif _is_pipeline(inner := _unwrap(step)):
+        elif _is_pipeline(inner := unwrap(step)):
             yield from _as_fitted([part for _, part in inner.steps])
         elif inner is not None and not isinstance(inner, str):
             yield inner

@@ -10,6 +10,7 @@ from tabtta.columns.schema import Category, Dummies
 
 CategoryLaw = Literal["redraw", "flip"]
 
+FLIP_FREQUENCIES = np.array([0.5, 0.5])
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -19,6 +20,10 @@ class Redraw:
 
     rate: float
     frequencies: Array
+
+    def chance_of_change(self, shares: Array) -> float:
+        """How often the level changes, over rows whose levels have these shares."""
+        return float(self.rate * (1 - shares @ self.frequencies))
 
     def levels(self, uniform: Array, own: Array | None = None) -> Array:
         """The new level for each stratified draw, or -1 where the level is kept.
@@ -37,5 +42,5 @@ class Redraw:
 def make_redraw(variable: Category | Dummies, beta: float, law: CategoryLaw) -> Redraw:
     if law == "flip" and isinstance(variable, Dummies):
         # A fair redraw changes a 0/1 value half of the time.
-        return Redraw(min(1.0, 2 * beta), np.array([0.5, 0.5]))
+        return Redraw(min(1.0, 2 * beta), FLIP_FREQUENCIES)
     return Redraw(beta, variable.frequencies)

@@ -10,7 +10,8 @@ from tabtta.trees.flat import Trees
 def shrink(trees: Trees, strength: float) -> Array:
     """A new `value` array, inner nodes included, with each step down a tree damped.
 
-    `strength` is a number of rows: the step below a node of that count is halved.
+    `strength` is a number of rows: the step down to a node of that count is halved. The paper
+    damps by the parent's count, which leaves alone a handful of rows split off a large node.
     """
     if not strength >= 0:
         raise ValueError(f"The shrinkage strength is {strength}; pass zero or a positive number.")
@@ -44,7 +45,7 @@ def _shrink(
     mean: Array,
     shrunk: Array,
 ) -> None:
-    """shrunk[child] = shrunk[parent] + (mean[child] - mean[parent]) / (1 + strength / n[parent])
+    """shrunk[child] = shrunk[parent] + (mean[child] - mean[parent]) / (1 + strength / n[child])
 
     A node's mean is that of its children, weighted by their counts (equally if both are zero).
     `inner` and `mean` are scratch space for one tree.
@@ -72,7 +73,7 @@ def _shrink(
             shrunk[root, k] = mean[0]
             for i in range(n_inner):
                 node = inner[i]
-                a, b = left[node], right[node]
-                kept = count[node] / (count[node] + strength)
-                shrunk[a, k] = shrunk[node, k] + kept * (mean[a - root] - mean[node - root])
-                shrunk[b, k] = shrunk[node, k] + kept * (mean[b - root] - mean[node - root])
+                for child in (left[node], right[node]):
+                    kept = count[child] / (count[child] + strength)
+                    step = mean[child - root] - mean[node - root]
+                    shrunk[child, k] = shrunk[node, k] + kept * step

@@ -3,7 +3,7 @@ import pytest
 from scipy import special
 from sklearn import metrics as reference
 
-from tabtta.evaluation.metrics import METRICS
+from tabtta.metrics import METRICS
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.scoring import Predictions, calibration, estimate
 

@@ -1,0 +1,264 @@
+"""From fitted models and rows to a plan: schema, engine, search and summary."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+
+from tabtta._typing import Array
+from tabtta.columns.inference import Declared, infer_schema
+from tabtta.columns.schema import Schema, align
+from tabtta.columns.table import Table, as_table
+from tabtta.describing import describe
+from tabtta.engines.choice import Subject
+from tabtta.engines.setting import Setting
+from tabtta.models.hints import input_width, match_names, read_hints, thread_count
+from tabtta.models.outputs import Outputs, read_outputs
+from tabtta.models.pipelines import transform
+from tabtta.noise.law import Noise
+from tabtta.options import Options, require_usable
+from tabtta.plan import Plan
+from tabtta.predictor import Predictor, noise_targets
+from tabtta.tuning.honest import HeldOut
+from tabtta.tuning.search import Space
+from tabtta.tuning.sources import Labelled, NoHonestRows, Source, given_folds
+from tabtta.tuning.tuner import Tuned, require_enough, tune
+
+_SAMPLE_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Data:
+    """What `fit` was given, checked."""
+
+    table: Table
+    y: Array | None
+    weight: Array | None
+    groups: Array | None
+    reference: Any
+
+
+@dataclass(frozen=True)
+class Fitted:
+    predictor: Predictor
+    tuned: Tuned | None = None
+    out_of_fold: Array | None = None
+
+
+def in_model_order(model: Any, table: Table) -> Table:
+    names = match_names(model, table.names) if table.names else None
+    width = len(names) if names else input_width(model) or table.shape[1]
+    return align(table, tuple(names) if names else None, width, "the model")
+
+
+def sample_of(table: Table) -> Any:
+    """A few rows from all over the table."""
+    return table.take(np.unique(np.linspace(0, len(table) - 1, _SAMPLE_ROWS).astype(int))).native
+
+
+def make_plan(
+    models: list[Any], data: Data, options: Options, classify: bool, *, folds: bool
+) -> Fitted:
+    """With ``folds``, the models are fold models and ``options.cv`` holds their splits."""
+    front, targets = noise_targets(models, options.noise_at)
+    input_schema, schema, table = _schemas(models, front, targets, data, options)
+    sample, sampling = sample_of(table), options.sampling()
+    outputs = read_outputs(targets[0], sample, data.y, classify)
+    for model in targets[1:]:
+        if read_outputs(model, sample, data.y, classify) != outputs:
+            raise ValueError("The fold models must be of one kind, with the same classes.")
+
+    def open_up(model: Any, engine: Any = options.engine) -> Subject:
+        return Subject(model, outputs, schema, sample, engine, sampling)
+
+    subjects = [open_up(model) for model in targets]
+    if len({subject.name for subject in subjects}) > 1:
+        subjects = [open_up(model, "sampled") for model in targets]
+        subjects[0].reason = "the fold models have no other engine in common"
+
+    space = _space(options, schema, subjects)
+    setting, tuned, out_of_fold, note = space.start, None, None, None
+    if space.is_open or (folds and data.y is not None and not isinstance(options.cv, int)):
+        if data.y is None:
+            raise ValueError(
+                "Searching for strengths requires y to be passed, but the target y is None. "
+                "Pass y, or fix both alpha and beta."
+            )
+        labelled = Labelled(table, data.y, _target(data.y, outputs), data.weight, data.groups)
+        threads = effective_n_jobs(options.n_jobs) if options.n_jobs else thread_count(models[0])
+        parts = _fold_parts(subjects, labelled, options) if folds else None
+        try:
+            if space.is_open:
+                require_enough(labelled.target, labelled.weight)
+                source = Source(subjects[0], labelled, options.cv, setting.noise.seed, open_up)
+                honest = (
+                    HeldOut(table, parts, "out-of-fold rows") if parts else source.find(options.rows)
+                )
+                tuned = tune(honest, labelled, space, options.scoring, threads)
+                setting = tuned.setting
+        except NoHonestRows as obstacle:
+            note = str(obstacle)
+        if parts:
+            out_of_fold = _out_of_fold(parts, labelled, space, options.scoring, threads)
+
+    first = subjects[0]
+    summary = describe(setting, first.name, first.reason, tuned, note)
+    on_leaves = first.is_forest and setting.calibration is not None
+    plan = Plan(
+        input_schema, options.noise_at, setting, outputs, first.name, sampling, on_leaves, summary
+    )
+    return Fitted(Predictor(models, plan, subjects), tuned, out_of_fold)
+
+
+def carry_over(plan: Plan, models: list[Any]) -> Predictor:
+    """The plan's columns and strengths on other models. The calibration was the old model's."""
+    front, targets = noise_targets(models, plan.noise_at)
+    rows = as_table(plan.check_rows())
+    if in_model_order(models[0], rows) is not rows:
+        raise ValueError("The new model takes the plan's columns in another order. Wrap it anew.")
+    sample, schema = transform(front, rows.native), plan.setting.noise.schema
+    classes = None if plan.outputs.classes is None else np.array(plan.outputs.classes)
+    outputs = read_outputs(targets[0], sample, classes, classes is not None)
+    subjects = [Subject(model, outputs, schema, sample, "auto", plan.sampling) for model in targets]
+    if len({subject.name for subject in subjects}) > 1:
+        subjects = [Subject(m, outputs, schema, sample, "sampled", plan.sampling) for m in targets]
+    if plan.setting.shrinkage:
+        _require_shrinkable(subjects)
+    setting, first = replace(plan.setting, calibration=None), subjects[0]
+    summary = describe(setting, first.name, first.reason, None, None)
+    carried = replace(
+        plan, setting=setting, outputs=outputs, engine=first.name, on_leaves=False, summary=summary
+    )
+    return Predictor(models, carried, subjects)
+
+
+def _schemas(
+    models: list[Any], front: list[Any], targets: list[Any], data: Data, options: Options
+) -> tuple[Schema, Schema, Table]:
+    """The input's schema, the schema where noise is added, and the rows as they are there."""
+    table, weight = data.table, data.weight
+    rows = table
+    if data.reference is not None:
+        rows, weight = as_table(data.reference), None
+        require_usable(rows, "reference")
+        rows = align(rows, table.names, table.shape[1], "the model")
+        if (rows.names is None) != (table.names is None):
+            raise ValueError("reference and X must both be data frames, or both be arrays.")
+
+    hints = read_hints(models[0], table.names, table.shape[1])
+    outer, names = None, None
+    if front:
+        outer = infer_schema(rows, weight, Declared(hints.categorical))
+        table, rows = (as_table(transform(front, each.native)) for each in (table, rows))
+        require_usable(table, "The final model's input")
+        hints = read_hints(targets[0], table.names, table.shape[1])
+        names = None if table.names else _feature_names(front, outer, table.shape[1])
+    table, rows = (as_table(t.native, absent_is_missing=hints.absent_is_missing) for t in (table, rows))
+    names = names or [column.name for column in rows.take(slice(1)).columns()]
+    schema = infer_schema(rows, weight, options.declared(names, hints), names)
+    return outer or schema, schema, table
+
+
+def _feature_names(steps: list[Any], schema: Schema, width: int) -> list[str] | None:
+    names: Any = schema.names if schema.named else None
+    try:
+        for step in steps:
+            names = step.get_feature_names_out(names)
+    except (AttributeError, ValueError):
+        return None
+    return list(map(str, names)) if len(set(names)) == width else None
+
+
+def _space(options: Options, schema: Schema, subjects: list[Subject]) -> Space:
+    strengths = options.strengths(schema)
+    free = np.isnan(strengths)
+    both_open = options.alpha == "auto" and options.beta == "auto"
+    shrinkage = options.shrinkage
+    if shrinkage == "auto":
+        # Shrinkage blends a leaf with its ancestors, which need not respect a monotone constraint.
+        fitting = all(subject.can_shrink and not subject.is_monotone for subject in subjects)
+        shrinkage = "search" if (free.any() or both_open) and fitting else 0
+    elif shrinkage:
+        _require_shrinkable(subjects)
+    scale = "rank" if options.scale == "auto" else options.scale
+    noise = Noise(schema, np.nan_to_num(strengths), scale, options.category_noise, options.seed())
+    return Space(
+        start=Setting(noise, 0.0 if shrinkage == "search" else float(shrinkage)),
+        free=free,
+        shrinkage=shrinkage == "search",
+        # A fixed alpha means a width on the default scale.
+        scale=options.scale == "auto" and not noise.strengths[schema.is_numeric].any(),
+        calibration=bool(options.calibrate),
+    )
+
+
+def _require_shrinkable(subjects: list[Subject]) -> None:
+    for subject in subjects:
+        if not subject.can_shrink:
+            why = "its trees hold no row counts" if subject.tree_model else subject.reason
+            raise ValueError(f"This model cannot take shrinkage: {why}. Use shrinkage=0.")
+
+
+def _target(y: Array, outputs: Outputs) -> Array:
+    """The labels as class positions, or the values as columns."""
+    if outputs.classes is None:
+        try:
+            values = y.astype(np.float64).reshape(len(y), -1)
+        except ValueError as error:
+            raise ValueError(f"y must hold numbers for a regression model: {error}.") from None
+        if values.shape[1] != outputs.parts[0][1]:
+            raise ValueError(
+                f"y has {values.shape[1]} columns, but the model predicts {outputs.parts[0][1]}."
+            )
+        return values
+    labels, codes = np.unique(y, return_inverse=True)
+    places = {label: place for place, label in enumerate(outputs.classes)}
+    if unknown := [label for label in labels.tolist() if label not in places]:
+        raise ValueError(f"y holds {unknown[:5]}, but the model's classes are {outputs.classes}.")
+    if len(labels) < 2:
+        raise ValueError(f"y holds only one class, {labels.tolist()[0]!r}. A search needs two.")
+    return np.array([places[label] for label in labels.tolist()])[codes]
+
+
+def _fold_parts(
+    subjects: list[Subject], data: Labelled, options: Options
+) -> list[tuple[Subject, Array]] | None:
+    if isinstance(options.cv, int):
+        if options.rows != "holdout":
+            raise ValueError(
+                "A list of fold models needs their splits: pass cv=[(train, test), ...] in the "
+                "models' order, or rows='holdout' if no model trained on these rows."
+            )
+        # Each model predicts a share of the rows, as it would have out of fold.
+        every = np.arange(len(data.table))
+        return [(subject, every[i :: len(subjects)]) for i, subject in enumerate(subjects)]
+    splits = given_folds(options.cv, data)
+    if len(splits) != len(subjects):
+        raise ValueError(f"There are {len(subjects)} models but {len(splits)} splits in cv.")
+    return [(subject, test) for subject, (_, test) in zip(subjects, splits, strict=True)]
+
+
+def _out_of_fold(
+    parts: list[tuple[Subject, Array]], data: Labelled, space: Space, scoring: Any, threads: int
+) -> Array:
+    """Each fold's rows from its own model, at strengths that were tuned on the other folds' rows."""
+    outputs, total = parts[0][0].averaged, None
+    counts = np.zeros((len(data.table), 1))
+    for subject, rows in parts:
+        others = [(s, np.setdiff1d(r, rows)) for s, r in parts if not np.isin(r, rows).all()]
+        setting = space.start
+        if space.is_open and others:
+            try:
+                honest = HeldOut(data.table, others, "rows")
+                setting = tune(honest, data, space, scoring, threads).setting
+            except NoHonestRows:
+                pass
+        raw = HeldOut(data.table, [(subject, rows)], "rows").predict(setting).raw
+        response = outputs.respond(raw, outputs.main)
+        total = np.zeros((len(counts), response.shape[1])) if total is None else total
+        total[rows] += response
+        counts[rows] += 1
+    assert total is not None
+    mean = total / np.where(counts > 0, counts, np.nan)
+    return mean[:, 0] if mean.shape[1] == 1 else mean

@@ -1,0 +1,98 @@
+"""Predicting whole tables: chunks, threads, and the mean over several fold models."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tabtta._jit import map_threads
+from tabtta._typing import Array
+from tabtta.columns.schema import align
+from tabtta.columns.table import Table, as_table
+from tabtta.engines.choice import Runner, Subject
+from tabtta.engines.sampled import chunks
+from tabtta.models.hints import thread_count
+from tabtta.models.outputs import Response, own_response
+from tabtta.models.pipelines import split, transform
+from tabtta.plan import Plan
+
+
+class Predictor:
+    """A plan bound to its models."""
+
+    def __init__(self, models: list[Any], plan: Plan, subjects: list[Subject] | None = None) -> None:
+        self.models, self.plan = models, plan
+        self.front, self.targets = noise_targets(models, plan.noise_at)
+        self.outputs = plan.outputs
+        self._runners: list[Runner] = []
+        if not plan.setting.is_plain:
+            subjects = subjects or [self.open_up(model, plan.engine) for model in self.targets]
+            self._runners = [subject.runner(plan.setting) for subject in subjects]
+            self.outputs = subjects[0].averaged
+
+    def open_up(self, target: Any, engine: Any) -> Subject:
+        plan = self.plan
+        sample = transform(self.front, plan.check_rows()) if plan.needs_trees else None
+        return Subject(target, plan.outputs, plan.setting.noise.schema, sample, engine, plan.sampling)
+
+    @cached_property
+    def samplers(self) -> list[Subject]:
+        """The models on the sampled engine, which alone can show single copies."""
+        return [self.open_up(model, "sampled") for model in self.targets]
+
+    @cached_property
+    def _model_threads(self) -> int:
+        return thread_count(self.models[0])
+
+    def table(self, X: Any, owner: str) -> Table:
+        """The rows, checked and in the columns' fitted order."""
+        schema = self.plan.schema
+        table = as_table(X, absent_is_missing=schema.absent_is_missing)
+        if len(table) == 0:
+            raise ValueError("X is empty: it has 0 rows, and at least one is needed.")
+        return align(table, schema.names if schema.named else None, len(schema.columns), owner)
+
+    def at_noise(self, table: Table) -> Table:
+        """The rows as they are where the noise is added."""
+        if not self.front:
+            return table
+        absent = self.plan.setting.noise.schema.absent_is_missing
+        return as_table(transform(self.front, table.native), absent_is_missing=absent)
+
+    def respond(self, table: Table, response: Response, n_threads: int | None) -> Array:
+        if not self._runners:
+            return _mean([own_response(m, self.outputs, response, table.native) for m in self.models])
+
+        # A sampled model runs on its own threads, unless threads over rows are asked for.
+        sampled = self.plan.engine == "sampled"
+        outer = (n_threads or 1) if sampled else 1
+        inner = 1 if sampled else n_threads or self._model_threads
+        size = min(self._runners[0].chunk_rows, max(256, -(-len(table) // outer)))
+
+        def run(chunk: Table) -> Array:
+            rows = self.at_noise(chunk)
+            raws = (runner(runner.prepare(rows), inner) for runner in self._runners)
+            return _mean([self.outputs.respond(raw, response) for raw in raws])
+
+        parts = map_threads(run, chunks(table, size), outer)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def decide(self, table: Table, n_threads: int | None) -> Array:
+        """The position of each row's class."""
+        if not self._runners and len(self.models) == 1 and self.plan.outputs.predicts:
+            return np.asarray(self.respond(table, "votes", n_threads).argmax(axis=1))
+        return self.outputs.decide(self.respond(table, self.outputs.decided_by, n_threads))
+
+
+def noise_targets(models: list[Any], noise_at: str) -> tuple[list[Any], list[Any]]:
+    """The steps that run before the noise, and the models that take the noisy rows."""
+    if noise_at == "input":
+        return [], models
+    if len(models) > 1:
+        raise ValueError("noise_at='model' needs a single model: fold models' features differ.")
+    steps, final = split(models[0])
+    return steps, [final]
+
+
+def _mean(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else sum(arrays[1:], arrays[0]) / len(arrays)

@@ -1,0 +1,84 @@
+"""Giving smoothed predictions back the model's own level, and the spread that the labels show.
+
+The labels never set the level: a class-weighted model is meant to overstate a class, and its
+cut-offs were chosen with that in mind.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tabtta._typing import Array
+from tabtta.engines.setting import Calibration, Setting
+from tabtta.tuning.honest import Honest, Predicted
+from tabtta.tuning.objective import MAX_SLOPE, Objective
+
+_ROUNDS = 3
+
+
+def calibrate(
+    honest: Honest, objective: Objective, setting: Setting, plain: Predicted
+) -> tuple[Setting, Predicted]:
+    """The setting with a calibration, and its honest predictions."""
+    outputs, predicted = objective.outputs, honest.predict(setting)
+    part, width = outputs.parts[0]
+    if len(outputs.parts) > 1 or part in ("score", "votes"):
+        return setting, predicted
+    level = objective.share @ outputs.respond(plain.raw, outputs.main)
+    # On rows that may be the model's own, sharper always looks better.
+    widest = np.inf if honest.certain else objective.spread(plain.raw)
+
+    # A map of a forest's leaves moves its mean by less than a map of the mean would: so repeat.
+    on_leaves = part == "probability" and honest.subject.is_forest
+    total = Calibration(1.0, (0.0,) * width)
+    for _ in range(_ROUNDS if on_leaves else 1):
+        slope = _damped_slope(objective, predicted.raw)
+        slope = min(slope, widest / max(objective.spread(predicted.raw), 1e-300))
+        slope = float(np.clip(slope * total.slope, 1 / MAX_SLOPE, MAX_SLOPE)) / total.slope
+        shift = _shift_to_level(objective, predicted.raw, slope, level)
+        intercept = slope * np.array(total.intercept) + shift
+        total = Calibration(slope * total.slope, tuple(intercept.tolist()))
+        predicted = honest.predict(replace(setting, calibration=total))
+        if abs(slope - 1) < 0.02:
+            break
+    if on_leaves:
+        mean = objective.share @ outputs.respond(predicted.raw, "probability")
+        keep = float(np.clip((level / mean).min(), 0.5, 1))
+        rest = (level - keep * mean).clip(0, None)
+        rest = (rest * (1 - keep) / max(rest.sum(), 1e-300))[-width:]
+        total = replace(total, keep=keep, rest=tuple(rest.tolist()))
+        raw, *halves = (keep * each + rest for each in (predicted.raw, *predicted.halves))
+        predicted = replace(predicted, raw=raw, halves=tuple(halves))
+    return replace(setting, calibration=total), predicted
+
+
+def _damped_slope(objective: Objective, raw: Array) -> float:
+    """The fitted slope, pulled toward 1 by how far it could be from it by chance."""
+    line = objective.recalibration(raw)
+    error = objective.slope_error(raw, line)
+    away = line.slope - 1
+    return 1 + away * max(0.0, 1 - error**2 / away**2) if away else 1.0
+
+
+def _shift_to_level(objective: Objective, raw: Array, slope: float, level: Array) -> Array:
+    """The intercepts at which the mean response is ``level``."""
+    outputs = objective.outputs
+    part, width = outputs.parts[0]
+
+    def linked(mean: Array) -> Array:
+        if not objective.classify and outputs.link == "identity":
+            return mean
+        mean = mean.clip(1e-12, None)
+        if outputs.link == "sigmoid" or (objective.classify and width == 1):
+            mean = mean[-width:] / (1 - mean[-width:]).clip(1e-12, None)
+        return np.asarray(np.log(mean) / outputs.link_scale)
+
+    shift = (1 - slope) * (objective.share @ raw) if part != "probability" else np.zeros(width)
+    for _ in range(50):
+        calibration = Calibration(slope, tuple(shift))
+        mapped = (calibration.of_probabilities if part == "probability" else calibration.of_values)(raw)
+        step = linked(level) - linked(objective.share @ outputs.respond(mapped, outputs.main))
+        shift = shift + step
+        if np.abs(step).max() < 1e-4:
+            break
+    return np.asarray(shift.clip(-5, 5) if part == "probability" else shift)

@@ -1,0 +1,186 @@
+"""The search: first strengths that all columns share, then widths by column.
+
+A choice goes to the candidate with the best *lower bound* on its gain over the one in hand, which
+favours mild settings and keeps no noise when nothing helps. Each choice is also made again without
+some blocks of rows and scored on them. How much less it gains there is the search's optimism,
+which is taken off the estimated gain.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tabtta._jit import map_threads
+from tabtta._typing import Array
+from tabtta.engines.setting import Setting
+from tabtta.noise.numeric import ScaleName
+from tabtta.summary import Curve
+from tabtta.tuning.objective import Scores, standard_error
+
+Axis = Literal["alpha", "beta", "shrinkage"]
+
+GRIDS: dict[Axis, tuple[float, ...]] = {
+    "alpha": (0, 0.03, 0.06, 0.1, 0.17, 0.27, 0.4, 0.6, 0.9, 1.3),
+    "shrinkage": (0, 1, 2.5, 6, 15, 40, 100, 250, 600, 1500),
+    "beta": (0, 0.03, 0.07, 0.15, 0.3, 0.5),
+}
+STD_WIDTHS = (0.03, 0.17)
+# In standard errors: how far below its gain a candidate is ranked, and how much gain it needs.
+CAUTION = 0.5
+SHARED_EVIDENCE = 1.0
+COLUMN_EVIDENCE = 1.5
+_CROSS_FITS = 5
+
+
+@dataclass(frozen=True)
+class Space:
+    """What the search may change."""
+
+    start: Setting  # the fixed strengths, with no noise where they are free
+    free: Array  # for each variable
+    shrinkage: bool
+    scale: bool
+    calibration: bool
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.free.any()) or self.shrinkage
+
+
+class _Point(NamedTuple):
+    alpha: float = 0
+    beta: float = 0
+    shrinkage: float = 0
+    scale: ScaleName | None = None
+
+
+class Search:
+    def __init__(self, space: Space, score: Callable[[Setting], Scores], n_threads: int) -> None:
+        self.space, self._score, self._n_threads = space, score, n_threads
+        self._numeric = space.start.noise.schema.is_numeric
+        self._tried: dict[_Point, Scores] = {}
+        self._point = _Point()
+        self._try([self._point])
+        self.setting, self.scores = space.start, self._tried[self._point]
+        self.optimism = np.zeros_like(self.scores.shown)
+
+    def shared(self) -> None:
+        """Scan each strength coarsely, then step from the best point while a neighbour is better."""
+        axes, point = self._axes(), self._point
+        if len(axes) > 1 and "shrinkage" in axes:  # for its share of the gain
+            self._try(point._replace(shrinkage=s) for s in GRIDS["shrinkage"][2:7:2])
+        for axis in axes:
+            point = self._best([point, *(_along(point, axis, x) for x in GRIDS[axis][2:7:2])])
+        if self.space.scale and "alpha" in axes:
+            self._try(point._replace(alpha=width, scale="std") for width in STD_WIDTHS)
+        while True:
+            before = point = self._best(self._tried)
+            for axis in axes:
+                point = self._best([point, *_neighbours(point, axis)])
+            if point == before:
+                break
+        points = list(self._tried)
+        self._point = points[self._choose(list(self._tried.values()), SHARED_EVIDENCE)]
+        self.setting, self.scores = self._setting(self._point), self._tried[self._point]
+
+    def by_column(self, variables: Iterable[int]) -> None:
+        """Give each variable in turn a strength of its own, where the evidence is clear."""
+        for v in variables:
+            grid = GRIDS["alpha" if self._numeric[v] else "beta"]
+            grid = (*grid, 2.0) if self._numeric[v] else (*grid, 1.0)
+            own = grid.index(self.setting.noise.strengths[v])
+            places = [max(own - 2, 0), own + 2] if own else [2, 4]
+            tried = {own: (self.setting, self.scores)}
+            while places := [i for i in places if 0 <= i < len(grid) and i not in tried]:
+                settings = [self._with(v, grid[i]) for i in places]
+                scores = map_threads(self._score, settings, self._n_threads)
+                tried |= zip(places, zip(settings, scores, strict=True), strict=True)
+                # Go on only where there is something to find.
+                best = list(tried)[_pick(self._gains(tried.values()), CAUTION)]
+                beyond = [max(best - 2, 0), min(best + 2, len(grid) - 1)]
+                places = [] if best == own else beyond
+            found = list(tried.values())
+            self.setting, self.scores = found[self._choose([s for _, s in found], COLUMN_EVIDENCE)]
+
+    def shrinkage_alone(self) -> float:
+        """The gain of the best shrinkage with no further noise."""
+        alone = [s for p, s in self._tried.items() if not (p.alpha or p.beta)]
+        best = max(alone, key=lambda scores: scores.search.mean())
+        return float((best.shown - alone[0].shown).mean())
+
+    def curves(self) -> tuple[Curve, ...]:
+        """For each strength, the gain of the best point that was tried at each of its values."""
+        plain, curves = self._tried[_Point()].shown.mean(), []
+        ranked = sorted(self._tried.items(), key=lambda item: item[1].search.mean())
+        for axis in self._axes():
+            gains = {
+                float(getattr(point, axis)): float(scores.shown.mean() - plain)
+                for point, scores in ranked
+                if point.scale == self._point.scale or not point.alpha
+            }
+            strengths = tuple(sorted(gains))
+            chosen = float(getattr(self._point, axis))
+            curves.append(Curve(axis, strengths, tuple(map(gains.__getitem__, strengths)), chosen))
+        return tuple(curves)
+
+    def _axes(self) -> list[Axis]:
+        free = self.space.free
+        is_open = {
+            "alpha": (free & self._numeric).any(),
+            "shrinkage": self.space.shrinkage,
+            "beta": (free & ~self._numeric).any(),
+        }
+        return [axis for axis in GRIDS if is_open[axis]]
+
+    def _setting(self, point: _Point) -> Setting:
+        start = self.space.start
+        shared = np.where(self._numeric, point.alpha, point.beta)
+        noise = start.noise.at(np.where(self.space.free, shared, start.noise.strengths), point.scale)
+        return Setting(noise, float(point.shrinkage) or start.shrinkage)
+
+    def _with(self, v: int, strength: float) -> Setting:
+        strengths = self.setting.noise.strengths.copy()
+        strengths[v] = strength
+        return replace(self.setting, noise=self.setting.noise.at(strengths))
+
+    def _try(self, points: Iterable[_Point]) -> None:
+        new = [point for point in dict.fromkeys(points) if point not in self._tried]
+        scores = map_threads(self._score, map(self._setting, new), self._n_threads)
+        self._tried |= zip(new, scores, strict=True)
+
+    def _best(self, points: Iterable[_Point]) -> _Point:
+        points = list(points)
+        self._try(points)
+        return max(points, key=lambda point: self._tried[point].search.mean())
+
+    def _gains(self, tried: Iterable[tuple[Setting, Scores]]) -> Array:
+        return np.array([scores.search for _, scores in tried]) - self.scores.search
+
+    def _choose(self, candidates: Sequence[Scores], evidence: float) -> int:
+        """Choose among candidates, of which the first is the one in hand."""
+        gains = np.array([c.search for c in candidates]) - candidates[0].search
+        shown = np.array([c.shown for c in candidates])
+        chosen = _pick(gains, evidence)
+        part = np.arange(gains.shape[1]) % _CROSS_FITS
+        for held in (part == k for k in np.unique(part)):
+            self.optimism[held] += (shown[chosen] - shown[_pick(gains[:, ~held], evidence)])[held]
+        return chosen
+
+
+def _pick(gains: Array, evidence: float) -> int:
+    mean, error = gains.mean(axis=1), standard_error(gains)
+    clear = mean > evidence * error + 1e-12
+    return int(np.where(clear, mean - CAUTION * error, 0).argmax())
+
+
+def _along(point: _Point, axis: Axis, strength: float) -> _Point:
+    point = point._replace(**{axis: strength})  # type: ignore[arg-type]
+    return point if point.alpha else point._replace(scale=None)
+
+
+def _neighbours(point: _Point, axis: Axis) -> list[_Point]:
+    grid = GRIDS[axis]
+    at = grid.index(getattr(point, axis))
+    return [_along(point, axis, grid[i]) for i in (at - 1, at + 1) if 0 <= i < len(grid)]

@@ -1,0 +1,229 @@
+"""Deciding where honest predictions come from, given whatever the user handed over."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tabtta._typing import Array
+from tabtta.columns.table import Table
+from tabtta.engines.choice import Subject
+from tabtta.models.fitting import can_refit, fit_like
+from tabtta.models.hints import read_hints
+from tabtta.models.outputs import own_response
+from tabtta.models.pipelines import library, training_row_count, transform, uses_labels
+from tabtta.trees import is_bare_booster, out_of_bag, trained_on
+from tabtta.tuning.folds import Fold, make_folds
+from tabtta.tuning.honest import HeldOut, Honest, OutOfBag
+
+RowKind = Literal["auto", "train", "holdout"]
+
+# More rows than these would slow a search without changing its choice.
+MAX_ROWS = 50_000
+MAX_SAMPLED_ROWS = 10_000
+MIN_BAGGED_TREES = 40
+
+
+class NoHonestRows(Exception):
+    """There is nothing to tune on. The message says why."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    table: Table
+    y: Array  # as the user gave it
+    target: Array  # class positions, or values as (rows, outputs)
+    weight: Array | None
+    groups: Array | None
+
+    def weight_of(self, rows: Array) -> Array | None:
+        return None if self.weight is None else self.weight[rows]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Finds honest predictions for one fitted model."""
+
+    subject: Subject
+    data: Labelled
+    cv: Any
+    seed: int
+    open_up: Callable[..., Subject]  # a model, and optionally an engine
+
+    def find(self, kind: RowKind) -> Honest:
+        if kind == "holdout":
+            return self._holdout("held-out rows", certain=True)
+        subject = self.subject
+        final_input = None
+        if subject.tree_model is not None:
+            final_input = transform(subject.steps, self.data.table.native)
+        left_out = self._left_out(final_input)
+        if left_out is not None and (bagged := self._out_of_bag(left_out)) is not None:
+            return bagged
+
+        known = True if kind == "train" or left_out is not None else self._recognise(final_input)
+        if known is False or not (known or can_refit(subject.model)):
+            return self._holdout("rows taken to be new to the model")
+        if not can_refit(subject.model):
+            raise ValueError(
+                "rows='train' needs a model that can be cloned and fitted again. "
+                "Pass rows that the model did not train on."
+            )
+        try:
+            return self._cross_validate(known)
+        except (ValueError, TypeError, RuntimeError) as error:
+            if known:
+                raise ValueError(
+                    f"These are the model's training rows, so tuning fits copies of it, and that "
+                    f"failed: {error}. Pass rows that the model did not train on."
+                ) from error
+            return self._holdout("rows taken to be new to the model")
+
+    def _recognise(self, final_input: Any) -> bool | None:
+        subject, n_rows = self.subject, len(self.data.table)
+        if subject.tree_model is not None and not uses_labels(subject.steps):
+            verdict = trained_on(subject.final, final_input, self.data.y, subject.tree_model)
+            if verdict is not None:
+                return verdict
+        recorded = training_row_count(subject.model)
+        return False if recorded is not None and n_rows < 0.8 * recorded else None
+
+    def _left_out(self, final_input: Any) -> list[Array] | None:
+        subject = self.subject
+        if subject.tree_model is None or uses_labels(subject.steps):
+            return None
+        return out_of_bag(subject.final, subject.tree_model, final_input, self.data.y)
+
+    def _out_of_bag(self, left_out: list[Array]) -> Honest | None:
+        """Bags know nothing of groups or of time, so those call for real folds."""
+        plain_folds = isinstance(self.cv, int) and self.data.groups is None
+        sampling = self.subject.sampling
+        if not plain_folds or len(left_out) < MIN_BAGGED_TREES or sampling.average != "mean":
+            return None
+        try:
+            subject = self.subject
+            if subject.name != "baked":
+                subject = self.open_up(subject.model, "baked")
+        except ValueError:
+            return None
+        rows = self._sample(np.arange(len(self.data.table)), MAX_ROWS)
+        found = OutOfBag(subject, self.data.table, rows, left_out)
+        return found if len(found.rows) >= 0.9 * len(rows) else None
+
+    def _holdout(self, description: str, certain: bool = False) -> Honest:
+        rows = self._sample(np.arange(len(self.data.table)), self._limit)
+        return HeldOut(self.data.table, [(self.subject, rows)], description, certain)
+
+    def _cross_validate(self, known: bool | None) -> Honest:
+        data, model = self.data, self.subject.model
+        y = data.target.squeeze() if is_bare_booster(model) else data.y
+        folds, parts, n_rows = self._folds(), [], 0
+        # Forward-only folds end with the largest and latest, which are the ones to keep.
+        for train, test in reversed(folds):
+            rows = data.table.take(train).native
+            twin = fit_like(model, rows, y[train], data.weight_of(train), self.seed)
+            # An XGBoost file holds no training parameters, so a copy may be a different model.
+            doubtful = not known or library(self.subject.final) == "xgboost"
+            if doubtful and not parts and not self._resembles(twin, train, test, known):
+                if known:
+                    raise NoHonestRows(
+                        "these are its training rows, and it does not hold the parameters to fit "
+                        "a copy; pass rows that it did not train on"
+                    )
+                return self._holdout("rows taken to be new to the model")
+            subject = self.open_up(twin)
+            if subject.can_shrink != self.subject.can_shrink:
+                raise NoHonestRows("copies of the model cannot be read as the model is")
+            parts.append((subject, self._sample(test, self._limit)))
+            n_rows += len(parts[-1][1])
+            if n_rows >= self._limit:
+                break
+        return HeldOut(data.table, parts, f"training rows, through {len(parts)} refitted copies")
+
+    def _resembles(self, twin: Any, train: Array, test: Array, known: bool | None) -> bool:
+        """Whether the model fits these rows as closely as a copy fits its own.
+
+        If it trained on them, it beats the copy on the copy's test rows and matches it on the
+        rest. If it did not, the copy wins on its own rows by at least as much as it loses.
+        """
+        outputs, leads = self.subject.outputs, []
+        for fold in (train, test):
+            rows = self._sample(fold, MAX_SAMPLED_ROWS)
+            X, truth = self.data.table.take(rows).native, self.data.target[rows]
+            response = "votes" if outputs.main == "score" else outputs.main
+            if outputs.classes is not None:
+                truth = truth[:, None] == np.arange(len(outputs.classes))
+            own, copy = (
+                np.square(own_response(model, outputs, response, X) - truth).sum(axis=1)
+                for model in (self.subject.model, twin)
+            )
+            leads.append(copy - own)
+        lost, won = -leads[0].mean(), leads[1].mean()
+        if known:  # only a clear difference counts against rows that are known
+            return bool(lost - 3 * leads[0].std() / np.sqrt(len(leads[0])) <= won)
+        return bool(won > 2 * max(lost, 0))
+
+    def _folds(self) -> list[Fold]:
+        data, classify = self.data, self.subject.outputs.classes is not None
+        if not isinstance(self.cv, int):
+            return given_folds(self.cv, data)
+        folds = make_folds(
+            data.table, data.target, n_splits=self.cv, stratify=classify, groups=data.groups,
+            keep_duplicates_together=_mostly_distinct(data.table), random_state=self.seed,
+        )  # fmt: skip
+        # A copy that has not met a class or a level may refuse it, so one row of each always trains.
+        table = data.table
+        encoded = read_hints(self.subject.model, table.names, table.shape[1]).categorical
+        labels = [table.factorize(j)[0] for j in encoded] + [data.target] * classify
+        fixed = []
+        for train, test in folds:
+            needed = np.zeros(len(test), bool)
+            for codes in labels:
+                found, first = np.unique(codes[test], return_index=True)
+                needed[first[~np.isin(found, codes[train])]] = True
+            if data.groups is not None:
+                # Moving one row of a group would leak the rest, so such rows are only left out.
+                for codes in labels:
+                    needed |= ~np.isin(codes[test], codes[train])
+                fixed.append((train, test[~needed]))
+            else:
+                fixed.append((np.union1d(train, test[needed]), test[~needed]))
+        if not all(len(test) for _, test in fixed):
+            raise NoHonestRows("nearly every row has a level of its own")
+        return fixed
+
+    @property
+    def _limit(self) -> int:
+        return MAX_ROWS if self.subject.engine else MAX_SAMPLED_ROWS
+
+    def _sample(self, rows: Array, limit: int) -> Array:
+        if self.data.weight is not None:
+            rows = rows[self.data.weight[rows] > 0]
+        if len(rows) <= limit:
+            return rows
+        return np.sort(np.random.default_rng(self.seed).choice(rows, limit, replace=False))
+
+
+def given_folds(cv: Any, data: Labelled) -> list[Fold]:
+    """The folds of a scikit-learn splitter, or of a list of (train, test) row numbers."""
+    n_rows = len(data.table)
+    pairs = cv.split(data.table.native, data.y, data.groups) if hasattr(cv, "split") else cv
+    try:
+        every = np.arange(n_rows)
+        folds = [(every[np.asarray(train)], every[np.asarray(test)]) for train, test in pairs]
+    except (IndexError, TypeError) as error:
+        raise ValueError(
+            f"cv must give pairs of training and test row numbers below {n_rows}: {error}."
+        ) from None
+    if not folds or any(np.isin(test, train).any() or not len(test) for train, test in folds):
+        raise ValueError("cv must give at least one fold, each with test rows that do not train.")
+    return folds
+
+
+def _mostly_distinct(table: Table) -> bool:
+    """In a table of a few distinct rows, repeats are the data rather than leaks."""
+    try:
+        return bool(table.row_identities().max() >= len(table) // 2)
+    except TypeError:  # cells such as lists have no hash
+        return False

@@ -1,0 +1,142 @@
+"""From honest predictions to a setting, with an honest estimate of its gain."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from tabtta._typing import Array
+from tabtta.engines.setting import Setting
+from tabtta.summary import Curve, Gain
+from tabtta.tuning.calibration import calibrate
+from tabtta.tuning.honest import Honest, Predicted
+from tabtta.tuning.objective import Objective, standard_error
+from tabtta.tuning.search import Search, Space
+from tabtta.tuning.sources import Labelled, NoHonestRows
+
+MIN_ROWS = 100
+MIN_MINORITY = 10
+MIN_GROUPS = 5
+# Widths by column need this many rows outside the largest class, or rows of a regression.
+COLUMN_ROWS = 500
+COLUMN_MINORITY = 1500
+MAX_COLUMNS = 16
+# The share of log-loss or squared error that a better ranking may cost.
+TOLERANCE = 0.005
+BACK_OFF = 0.7
+
+
+@dataclass(frozen=True)
+class TuningPredictions:
+    """The honest predictions of the tuning rows. ``y`` holds class positions or values."""
+
+    y: Array
+    plain: Array
+    tta: Array
+    weight: Array
+
+
+@dataclass(frozen=True)
+class Tuned:
+    setting: Setting
+    description: str
+    gain: Gain
+    curves: tuple[Curve, ...]
+    decisions_changed: float | None
+    predictions: TuningPredictions
+
+
+def require_enough(target: Array, weight: Array | None) -> None:
+    target = target if weight is None else target[weight > 0]
+    if len(target) < MIN_ROWS:
+        raise NoHonestRows(f"a search needs {MIN_ROWS} rows and there are {len(target)}")
+    if target.ndim == 1 and (minority := _minority(target)) < MIN_MINORITY:
+        raise NoHonestRows(
+            f"a search needs {MIN_MINORITY} rows outside the largest class and there are {minority}"
+        )
+
+
+def tune(honest: Honest, data: Labelled, space: Space, scoring: Any, n_threads: int) -> Tuned:
+    y, weight = data.target[honest.rows], data.weight_of(honest.rows)
+    require_enough(y, weight)
+    groups = None if data.groups is None else data.groups[honest.rows]
+    if groups is not None and len(np.unique(groups)) < MIN_GROUPS:
+        groups = None  # too few to measure an error by
+    outputs, noise = honest.subject.averaged, space.start.noise
+    objective = Objective(outputs, y, weight, groups, scoring, noise.seed)
+
+    # A sampled model may not be safe to call from several threads.
+    threads = n_threads if honest.is_cheap else 1
+    search = Search(space, lambda setting: objective.scores(honest.predict(setting)), threads)
+    search.shared()
+    enough = _minority(y) >= COLUMN_MINORITY if objective.classify else len(y) >= COLUMN_ROWS
+    if honest.is_cheap and enough:
+        search.by_column([v for v in _by_importance(honest) if space.free[v]][:MAX_COLUMNS])
+
+    plain = honest.predict(Setting(noise.at(0 * noise.strengths)))
+    setting, predicted = _settle(honest, objective, space, search.setting, plain, scoring)
+    gains = objective.shown(predicted) - objective.shown(plain)
+    if setting is not space.start:
+        gains = gains - search.optimism
+    estimate = float(gains.mean())
+    margin = float(stdtrit(len(gains) - 1, 0.975) * standard_error(gains))
+    alone = search.shrinkage_alone() if setting.shrinkage and space.shrinkage else 0.0
+    gain = Gain(objective.label, estimate, estimate - margin, estimate + margin, alone)
+
+    changed = None
+    if objective.classify:
+        before, after = (
+            outputs.decide(outputs.respond(each.raw, outputs.decided_by))
+            for each in (plain, predicted)
+        )
+        changed = float(objective.share @ (before != after))
+    responses = (outputs.respond(each.raw, outputs.main) for each in (plain, predicted))
+    kept = TuningPredictions(y, next(responses), next(responses), objective.share * len(y))
+    return Tuned(setting, honest.description, gain, search.curves(), changed, kept)
+
+
+def _settle(
+    honest: Honest, objective: Objective, space: Space, setting: Setting, plain: Predicted,
+    scoring: Any,
+) -> tuple[Setting, Predicted]:  # fmt: skip
+    """Calibrate the choice, and back off while what would be deployed is worse than the model.
+
+    The search assumed an ideal recalibration, which the real one does not always reach.
+    """
+    shown, fit = objective.shown(plain), objective.fit_as_is(plain)
+    judge_fit = scoring is None and objective.outputs.main in ("probability", "value")
+
+    def harms(predicted: Predicted) -> bool:
+        if (objective.shown(predicted) - shown).mean() < 0:
+            return True
+        loss = fit - objective.fit_as_is(predicted)
+        return judge_fit and bool(loss.mean() > TOLERANCE * -fit.mean())
+
+    for _ in range(4):
+        if not (setting.noise.strengths[space.free].any() or (space.shrinkage and setting.shrinkage)):
+            break
+        if space.calibration:
+            calibrated, predicted = calibrate(honest, objective, setting, plain)
+            if not harms(predicted):
+                return calibrated, predicted
+        if not harms(predicted := honest.predict(setting)):
+            return setting, predicted
+        milder = np.where(space.free, setting.noise.strengths * BACK_OFF, setting.noise.strengths)
+        shrinkage = setting.shrinkage * BACK_OFF if space.shrinkage else setting.shrinkage
+        setting = replace(setting, noise=setting.noise.at(milder), shrinkage=shrinkage)
+    return space.start, plain if space.start.is_plain else honest.predict(space.start)
+
+
+def _minority(y: Array) -> int:
+    return int(len(y) - np.bincount(y).max())
+
+
+def _by_importance(honest: Honest) -> list[int]:
+    """The variables that the trees split on, those that rows meet most often first."""
+    assert honest.subject.engine is not None
+    restated = honest.subject.engine.restated
+    trees = restated.trees
+    by_feature = np.bincount(trees.feature + 1, trees.count, len(restated.variable_of) + 1)[1:]
+    use = np.bincount(restated.variable_of + 1, by_feature, len(restated.schema.variables) + 1)[1:]
+    return [int(v) for v in np.argsort(-use, kind="stable") if use[v] > 0]
