@@ -1,8 +1,8 @@
 """Comparing a model with and without TTA."""
 
+from tabtta.escaping import printable, spreadsheet_safe
 from tabtta.evaluation import plots
 from tabtta.evaluation.cross_validation import evaluate
-from tabtta.evaluation.escaping import printable, spreadsheet_safe
 from tabtta.evaluation.models import MODEL_NAMES, make_model
 from tabtta.evaluation.report import Report
 from tabtta.evaluation.rivals import retrain_forest

@@ -19,10 +19,10 @@ from tabtta.evaluation.models import LINEAR_TASKS, check_task, date_columns, mak
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.report import Report
 from tabtta.evaluation.results import Segment, TableResult
-from tabtta.evaluation.rivals import last_step
 from tabtta.evaluation.rows import Rows, Task, as_pandas, check_rows, infer_task, positive_position
 from tabtta.evaluation.scoring import Predictions, calibration, decisions_changed, score_all
 from tabtta.evaluation.splits import Split, Splitter
+from tabtta.models.fitting import last_step
 
 MOST_CLASSES = 200
 
@@ -154,9 +154,7 @@ def _run_folds(
         progress(len(done), len(splits))
     run = _fold_on_worker if effective_n_jobs(n_jobs) > 1 else _numbered_fold
     jobs = [
-        delayed(run)(k, experiment, rows, split)
-        for k, split in enumerate(splits)
-        if k not in done
+        delayed(run)(k, experiment, rows, split) for k, split in enumerate(splits) if k not in done
     ]
     # Folds are stored here and not by the workers, which may not share this file system.
     for k, result in Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(jobs):

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-import tabtta
 from tabtta._typing import Array
+from tabtta.article import predict_with_recipe
+from tabtta.estimators import wrap
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.results import FoldChoice
 from tabtta.evaluation.rivals import (
@@ -66,16 +67,16 @@ def _compare(experiment: Experiment, train: Rows, X_test: Any) -> FoldResult:
         if folds := inner():
             params["cv"] = folds
         else:
-            params |= {name: 0 for name in _STRENGTHS if params.get(name, "auto") == "auto"}
+            params |= {name: 0 for name in _STRENGTHS if isinstance(params.get(name, "auto"), str)}
 
     model = fit_clone(experiment.model, train)
 
-    def wrap(**changes: Any) -> Any:
+    def tune(**changes: Any) -> Any:
         rows = {"sample_weight": train.weight, "groups": train.groups, "rows": "train"}
         settings: dict[str, Any] = rows | params | changes
-        return tabtta.wrap(model, train.X, train.y, **settings)
+        return wrap(model, train.X, train.y, **settings)
 
-    tta = wrap()
+    tta = tune()
     outputs = {
         "plain": target.predict(model, X_test),
         "article": _article(model, target, train, X_test),
@@ -83,9 +84,10 @@ def _compare(experiment: Experiment, train: Rows, X_test: Any) -> FoldResult:
     }
     leaf_size = None
     if experiment.rivals and is_forest(model):
-        can_search = train.time is None or isinstance(params.get("cv"), list)
-        shrunk = wrap(alpha=0, beta=0, shrinkage="auto" if can_search else 0)
-        outputs["shrinkage"] = target.predict(shrunk, X_test)
+        if tta.engine_ != "sampled":  # only trees that were read can be shrunk
+            can_search = train.time is None or isinstance(params.get("cv"), list)
+            shrunk = tune(alpha=0, beta=0, shrinkage="search" if can_search else 0)
+            outputs["shrinkage"] = target.predict(shrunk, X_test)
         # Out-of-bag rows share their groups and their periods with rows in the bag.
         splits = None if train.groups is None and train.time is None else inner()
         best = retrain_forest(
@@ -120,28 +122,26 @@ def _honest_predictions(
 
 def _article(model: Any, target: Target, train: Rows, X_test: Any) -> Array:
     """The article's protocol: its recipe at its strengths, on the encoded columns."""
-    from tabtta.article import predict_with_recipe
-
     steps, final = pipelines.split(model)
     seen, encoded = pipelines.transform(steps, train.X), pipelines.transform(steps, X_test)
     alpha = np.sqrt(len(train)) / 3000
     reference = seen if encoded.shape[0] < 2 else None
-    predict = partial(target.predict, final)
-    return np.asarray(
-        predict_with_recipe(
-            encoded, predict, _dummies(seen), 5, alpha, alpha / 10, 1, reference=reference
-        )
-    )
+    dummies = sorted(set(_dummies(seen)) & set(_dummies(encoded)))
+    recipe = (dummies, 5, alpha, alpha / 10, 1, reference)
+    if target.is_labels:
+        return predict_with_recipe(encoded, partial(target.predict, final), *recipe)
+    # From a bound method, the recipe learns which integer columns the model takes as categories.
+    return target.align(predict_with_recipe(encoded, getattr(final, target.method), *recipe), final)
 
 
-def _dummies(encoded: Any) -> list[Any]:
-    """The numeric columns that hold only 0 and 1, by name if they have names."""
+def _dummies(encoded: Any) -> list[int]:
+    """The positions of the numeric columns that hold only 0 and 1."""
     if sparse.issparse(encoded):
         cells = encoded.tocoo()
         others = cells.col[(cells.data != 0) & (cells.data != 1)]
         return list(np.setdiff1d(np.arange(encoded.shape[1]), others).tolist())
     return [
-        name
-        for name, values in as_pandas(encoded).items()
-        if pd.api.types.is_numeric_dtype(values) and ((values == 0) | (values == 1)).all()
+        position
+        for position, (_, values) in enumerate(as_pandas(encoded).items())
+        if pd.api.types.is_numeric_dtype(values) and values.dropna().isin([0, 1]).all()
     ]

@@ -30,6 +30,10 @@ class Target:
         return len(self.classes) == 0
 
     @property
+    def is_labels(self) -> bool:
+        return not self.is_regression and self.method == "predict"
+
+    @property
     def has_losses(self) -> bool:
         """Whether the size of an output has a meaning, and not just its order."""
         return self.is_regression or self.method == "predict_proba"
@@ -59,10 +63,12 @@ class Target:
 
     def predict(self, model: Any, X: Any) -> Array:
         """The model's output, with a column for each class or target."""
-        predicted = getattr(model, self.method)(X)
+        return self.align(getattr(model, self.method)(X), model)
+
+    def align(self, predicted: Any, model: Any) -> Array:
         if self.is_regression:
             return as_columns(predicted)
-        if self.method == "predict":
+        if self.is_labels:
             return np.eye(len(self.classes))[self.encode(np.ravel(predicted))]
         output = as_columns(predicted)
         if output.shape[1] == 1 and len(model.classes_) == 2:

@@ -11,8 +11,8 @@ from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from tabtta.escaping import printable
 from tabtta.evaluation import plots, wording
-from tabtta.evaluation.escaping import printable
 from tabtta.evaluation.results import FoldChoice, TableResult
 from tabtta.evaluation.wording import Cell, Grid
 from tabtta.summary import ColumnChange

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from tabtta.escaping import printable, spreadsheet_safe
 from tabtta.evaluation import plots, text, wording
-from tabtta.evaluation.escaping import printable, spreadsheet_safe
 from tabtta.evaluation.results import AVERAGINGS, Averaging, TableResult, tally
 
 if TYPE_CHECKING:

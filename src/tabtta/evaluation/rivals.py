@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, special
-from sklearn import ensemble, get_config
+from sklearn import ensemble
 from sklearn.base import clone, is_classifier
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 
 from tabtta._typing import Array
 from tabtta.columns.table import as_table
-from tabtta.evaluation.metrics import METRICS
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.rows import Rows, check_rows
 from tabtta.evaluation.splits import Split, Splitter
+from tabtta.metrics import METRICS
 from tabtta.models import pipelines
+from tabtta.models.fitting import fit, last_step
 
 LEAF_SIZES = (1, 5, 20)
 _FEW_DUPLICATES = 0.02
@@ -37,20 +37,9 @@ def is_forest(model: Any) -> bool:
 def fit_clone(model: Any, rows: Rows, **final_params: Any) -> Any:
     """Fit a clone on the weighted rows, with `final_params` set on its final estimator."""
     model = clone(model)
-    prefix, final = last_step(model)
-    final.set_params(**final_params)
-    if rows.weight is None:
-        return model.fit(rows.X, rows.y)
-    prefix = "" if get_config()["enable_metadata_routing"] else prefix
-    try:
-        return model.fit(rows.X, rows.y, **{f"{prefix}sample_weight": rows.weight})
-    except TypeError as error:
-        if "sample_weight" not in str(error):
-            raise
-        raise TypeError(
-            f"{type(final).__name__} cannot be fitted with sample_weight; "
-            "leave the weights out, or use another model."
-        ) from error
+    if final_params:
+        last_step(model)[1].set_params(**final_params)
+    return fit(model, rows.X, rows.y, rows.weight)
 
 
 def retrain_forest(
@@ -140,15 +129,6 @@ def fit_recalibration(
 
     best = optimize.minimize(loss, np.zeros(output.shape[1] + 1), jac=True, method="L-BFGS-B").x
     return lambda new: special.softmax((1 + best[0]) * np.log(new + floor) + best[1:], axis=1)
-
-
-def last_step(model: Any) -> tuple[str, Any]:
-    """The final estimator of a model that may be unfitted, after the prefix of its parameters."""
-    if not isinstance(model, Pipeline):
-        return "", model
-    name, step = model.steps[-1]
-    prefix, final = last_step(step)
-    return f"{name}__{prefix}", final
 
 
 def _out_of_bag_is_honest(model: Any, X: Any, keep_duplicates_together: bool) -> bool:

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from tabtta._typing import Array
-from tabtta.evaluation.metrics import METRICS, Metric, half_width
 from tabtta.evaluation.outputs import Target, as_columns
 from tabtta.evaluation.results import Calibration, Estimate, Score
+from tabtta.metrics import METRICS, Metric, half_width
 
 _LOSSES = ("log_loss", "brier", "r2", "rmse")
 # Engines and libraries sum in different orders, and that must not count as a win or a loss.
@@ -40,9 +40,10 @@ class Predictions:
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
+        shared = [m for m in parts[0].outputs if all(m in part.outputs for part in parts)]
         return cls(
             np.concatenate([part.y for part in parts]),
-            {m: np.concatenate([part.outputs[m] for part in parts]) for m in parts[0].outputs},
+            {m: np.concatenate([part.outputs[m] for part in parts]) for m in shared},
             np.concatenate([part.weight for part in parts]),
             np.concatenate([part.clusters for part in parts]),
         )

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tabtta.escaping import printable
 from tabtta.evaluation import wording
-from tabtta.evaluation.escaping import printable
 from tabtta.evaluation.results import TableResult
 from tabtta.evaluation.wording import Grid
 
@@ -59,7 +59,7 @@ def _text(text: str) -> Text:
 
 
 def _table(grid: Grid) -> Table:
-    table = Table(box=_RULE, show_edge=False, pad_edge=False)
+    table = Table(box=_RULE, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     table.add_column(_text(grid.header[0]), max_width=_NAME_WIDTH, overflow="fold")
     for title in grid.header[1:]:
         table.add_column(_text(title), justify="right", overflow="fold")

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tabtta.evaluation.metrics import METRICS
 from tabtta.evaluation.results import AVERAGINGS, METHODS, Estimate, Segment, TableResult, tally
+from tabtta.metrics import METRICS
 
 ABSENT = "-"
 _PAIR = ("plain", "TTA", "gain [95% interval]")
