@@ -17,6 +17,8 @@ def main(args: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("default", terminal.Note)
+            # A plan keeps the table's names even for a model that was fitted on an array.
+            warnings.filterwarnings("ignore", "X has feature names, but")
             status = app(args, prog_name="tabtta", standalone_mode=False)
     except Exception as error:
         if os.environ.get("TABTTA_TRACEBACK"):

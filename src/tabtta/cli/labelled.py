@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tabtta._typing import Array
 from tabtta.cli.settings import ReadOptions, Roles
 from tabtta.cli.tables import Chunk, Converter, Source, Want
 from tabtta.cli.tables.layout import ROW_LABELS
@@ -61,6 +62,9 @@ class LabelledReader:
             raise ValueError(f"{self._source.path} has no column left to predict from")
         chunk = self._source.read([*features, self.target, *self._extras.values()])
         wants = {name: known.get(name) or self._infer(chunk, name) for name in features}
+        declared = {*known, *self.categorical, *self._source.categories}
+        text = [name for name in features if wants[name].dtype == "string" and name not in declared]
+        self._report_numbers_in_text(chunk, text)
         X = self._converter.frame(chunk, self._with_other_numbers(chunk, wants))[list(features)]
         y = self._labels(chunk, classes)
         labelled = y.notna()
@@ -78,20 +82,18 @@ class LabelledReader:
         if name in self.numeric:
             return Want("integer")
         dtype = self._converter.infer(chunk, name)
-        if name in self.categorical:
-            # A model that was fitted on integer codes still needs them as numbers.
-            coded = dtype in ("integer", "float") and self._converter.holds_numbers(chunk, name)
-            return Want("integer" if coded else "string")
-        if (
-            dtype == "string"
-            and name not in self._source.categories
-            and self._converter.holds_numbers(chunk, name)
-        ):
+        if name not in self.categorical:
+            return Want(dtype)
+        # A model that was fitted on integer codes still needs them as numbers; 01 is text.
+        coded = dtype in ("integer", "float") and self._converter.holds_numbers(chunk, name)
+        return Want("integer" if coded and not _matches(chunk, name, r"^0\d").any() else "string")
+
+    def _report_numbers_in_text(self, chunk: Chunk, names: Sequence[str]) -> None:
+        if numbers := [name for name in names if self._converter.holds_numbers(chunk, name)]:
             note(
-                f"{self._source.path} stores {name!r} as text, so its numbers count as "
-                "categories; name it with --numeric if they are quantities"
+                f"{self._source.path} stores {listing(numbers)} as text, so their numbers count "
+                "as categories; name any that hold quantities with --numeric"
             )
-        return Want(dtype)
 
     def _with_other_numbers(self, chunk: Chunk, wants: dict[str, Want]) -> dict[str, Want]:
         # The decimals of a target or weight may be all that settles what 1.234 means.
@@ -134,7 +136,6 @@ class LabelledReader:
         name = self._extras.get(flag)
         if name is None:
             return None
-        column = chunk.table[name]
         if flag == "--group":
             want = Want("string")
         elif flag == "--weight":
@@ -142,8 +143,9 @@ class LabelledReader:
         else:
             want = Want(self._converter.infer(chunk, name))
             # As numbers, 12.2023 would come after 01.2024.
-            text = pa.types.is_string(column.type)
-            if text and (want.dtype != "integer" or _has_months(column)):
+            written = pa.types.is_string(chunk.table[name].type)
+            months = written and _matches(chunk, name, r"^\d\d?\.(19|20)\d\d$").all()
+            if months or want.dtype == "string":
                 want = Want("date")
         values = self._converter.frame(chunk, {name: want})[name]
         self._require(chunk, name, values, f"{flag} needs a value in every row")
@@ -158,8 +160,9 @@ class LabelledReader:
             )
 
 
-def _has_months(column: pa.ChunkedArray) -> bool:
-    return bool(pc.all(pc.match_substring_regex(column, r"^\s*\d\d?\.(19|20)\d\d\s*$")).as_py())
+def _matches(chunk: Chunk, name: str, pattern: str) -> Array:
+    text = pc.utf8_trim_whitespace(chunk.table[name].cast(pa.string()))
+    return np.asarray(pc.match_substring_regex(text, pattern).drop_null())
 
 
 def find_label(text: str, labels: Sequence[Any]) -> Any:

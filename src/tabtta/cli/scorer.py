@@ -1,6 +1,6 @@
 """From a chunk of a table to the same rows of the scored file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,17 +76,19 @@ class Scorer:
         if not hasattr(tta, "classes_"):
             return _named("prediction", tta.predict(X), None)
         classes = np.asarray(tta.classes_)
-        if hasattr(tta, "predict_proba"):
-            scores = _named("probability", tta.predict_proba(X), classes)
-        elif hasattr(tta, "decision_function"):
-            scores = _named("score", tta.decision_function(X), None)
-        else:
-            scores = {}
-        if self.cutoff is None:
-            return scores | {"prediction": np.ravel(tta.predict(X))}
-        place = classes.tolist().index(self.positive)
-        reached = list(scores.values())[place] >= self.cutoff
-        return scores | {"prediction": classes[np.where(reached, place, 1 - place)]}
+        if not hasattr(tta, "predict_proba"):
+            has_score = hasattr(tta, "decision_function")
+            scores = _named("score", tta.decision_function(X), None) if has_score else {}
+            return scores | {"prediction": tta.predict(X)}
+        probabilities = tta.predict_proba(X)
+        rule = tta._fitted().outputs
+        if self.cutoff is not None:
+            cutoff = (classes.tolist().index(self.positive), self.cutoff)
+            rule = replace(rule, decided_by="probability", cutoff=cutoff)
+        # Where the class follows from the probabilities, predicting again would double the work.
+        follows = rule.decided_by == "probability"
+        labels = classes[rule.decide(probabilities)] if follows else tta.predict(X)
+        return _named("probability", probabilities, classes) | {"prediction": labels}
 
 
 def _named(stem: str, values: Array, labels: Array | None) -> dict[str, Array]:

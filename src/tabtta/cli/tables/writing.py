@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tabtta.cli.files import writing
 from tabtta.cli.tables.parquet import SUFFIXES
-from tabtta.evaluation.escaping import spreadsheet_safe
+from tabtta.escaping import spreadsheet_safe
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SIGNS = r"[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
