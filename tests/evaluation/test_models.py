@@ -44,6 +44,12 @@ def test_every_model_fits_a_raw_table(name, task):
     assert model[0].transform(X).shape == (N, 5 + 4 * 3)
 
 
+def test_the_perceptron_reaches_a_target_in_large_units():
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    price = 300_000 + 50_000 * X[:, 0]
+    assert make_model("mlp", X, "regression").fit(X, price).score(X, price) > 0.9
+
+
 def test_thousands_of_levels_become_forty_columns():
     X = pd.DataFrame({"city": [f"c{k}" for k in range(5000)]})
     assert make_model("forest", X, "regression")[0].fit_transform(X).shape == (5000, 40)

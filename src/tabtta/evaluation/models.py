@@ -1,13 +1,14 @@
 """Ready-made models for a raw table."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -33,6 +34,19 @@ _CLASSES = {
 LINEAR_TASKS: dict[str, Task] = {"logistic": "classification", "ridge": "regression"}
 
 MODEL_NAMES = tuple(_CLASSES)
+
+
+class ScaledMLPRegressor(MLPRegressor):
+    """Trains on the standardised target, as its steps are too small to reach a price."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        scaler = StandardScaler()
+        scaled = scaler.fit_transform(np.reshape(np.asarray(y), (len(y), -1)))
+        super().fit(X, scaled.reshape(np.shape(y)), sample_weight)
+        # The last layer is linear, so it can give the target's own units.
+        self.coefs_[-1] = self.coefs_[-1] * scaler.scale_
+        self.intercepts_[-1] = self.intercepts_[-1] * scaler.scale_ + scaler.mean_
+        return self
 
 
 def make_model(
@@ -82,6 +96,8 @@ def _model(name: str, task: Task, random_state: int, n_jobs: int | None) -> Any:
         "mlp": {"max_iter": 500, "early_stopping": True},
     }
     model_class = getattr(library, classifier if task == "classification" else regressor)
+    if model_class is MLPRegressor:
+        model_class = ScaledMLPRegressor
     return model_class(random_state=random_state, **settings.get(name, {}))
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import joblib
 import narwhals as nw
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 import tabtta
 from tabtta.evaluation.rows import Rows, as_pandas
@@ -18,6 +17,7 @@ from tabtta.models import pipelines
 
 def versions(model: Any) -> dict[str, str]:
     """The versions of Python, of the numeric libraries and of the model's own."""
+    model = model[0] if isinstance(model, list) else model
     found = {"tabtta": tabtta.__version__, "Python": platform.python_version()}
     found |= {name: version(name) for name in ("scikit-learn", "numpy", "scipy", "pandas", "numba")}
     library = pipelines.library(pipelines.split(model)[1])
@@ -42,6 +42,8 @@ def fingerprint(rows: Rows) -> str:
 
 
 def describe_model(model: Any) -> dict[str, str]:
+    if isinstance(model, list):
+        return {"fold models": str(len(model))} | describe_model(model[0])
     steps, final = pipelines.split(model)
     described = {"model": _one_line(final)}
     if steps:
@@ -55,12 +57,12 @@ def describe_rows(rows: Rows) -> dict[str, str]:
 
 
 def describe_parameters(params: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={_one_line(value)}" for name, value in params.items()) or "defaults"
+    shown = {name: _one_line(value) for name, value in params.items() if name != "cv"}
+    if "cv" in params:
+        cv = params["cv"]
+        shown["cv"] = f"{len(cv)} given folds" if isinstance(cv, list | tuple) else _one_line(cv)
+    return ", ".join(f"{name}={value}" for name, value in shown.items()) or "defaults"
 
 
 def _one_line(value: Any) -> str:
-    if isinstance(value, list | tuple) and any(
-        isinstance(item, list | tuple | BaseEstimator) for item in value
-    ):
-        return f"a list of {len(value)}"  # folds, or their models
     return " ".join(repr(value).split())

@@ -41,7 +41,7 @@ def compare(
     by: Any = None,
     cutoff: float | None = None,
     positive: Any = None,
-    name: str = "table",
+    name: str = "later rows",
 ) -> Report:
     """Score a fitted wrapper against its plain model, on rows that neither has seen.
 
@@ -120,7 +120,7 @@ def tuning_report(tta: Any, name: str = "table", *, positive: Any = None) -> Rep
     table = TableResult(
         name=str(name),
         kind="tuning",
-        description=f"tuned on {summary.tuned_on}" if gain else "fixed strengths, with no search",
+        description=f"tuned on {summary.tuned_on}" if gain else "no search was run",
         metric=gain.metric if gain else target.metrics[0],
         overall=Segment(None, n_rows, scores, summary.decisions_changed),
         settings=_settings(tta),
