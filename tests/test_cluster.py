@@ -1,13 +1,16 @@
 import json
 import os
+import socket
 from collections import Counter
 
 import cloudpickle
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from distributed.utils import get_mp_context
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -15,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import tabtta
-from tabtta.cli import main
+from tabtta.cli import main, remote
 
 NOISE = {"alpha": 0.3, "beta": 0.2, "n_copies": 4, "exclude": ["mark"]}
 
@@ -23,9 +26,13 @@ NOISE = {"alpha": 0.3, "beta": 0.2, "n_copies": 4, "exclude": ["mark"]}
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
-    with cluster, Client(cluster) as client:
-        yield client
+    # Workers start from one process that has done the imports, and so do their replacements.
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        preload = ["distributed", "dask.dataframe", "tabtta.estimators", "tabtta.cli.predict"]
+        get_mp_context().set_forkserver_preload(preload)
+        cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
+        with cluster, Client(cluster) as client:
+            yield client
 
 
 @pytest.fixture(scope="module")
@@ -152,3 +159,15 @@ def test_the_command_scores_a_folder_through_a_killed_worker(client, table, tmp_
     assert (tmp_path / "killed").exists()
     pd.testing.assert_frame_equal(pd.read_csv("there.csv"), pd.read_csv("here.csv"))
     np.testing.assert_allclose(pd.read_csv("there.csv")["x"], table[0]["x"])
+
+
+def test_a_scheduler_that_does_not_answer_is_named(table, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(remote, "_PATIENCE_SECONDS", 0.2)
+    table[0].assign(y=table[1]).to_csv(tmp_path / "t.csv", index=False)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        assert main(f"evaluate {tmp_path}/t.csv --target y --scheduler {address}".split()) == 1
+    assert capfd.readouterr().err.splitlines() == [
+        f"tabtta: error: no Dask scheduler answers at {address}; check --scheduler"
+    ]

@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
@@ -107,9 +108,12 @@ def test_bad_flags_are_named(refusal, flags, message):
     assert message in refusal(f"{PREDICT} {flags}")
 
 
-def test_a_plan_refuses_another_model(refusal, forest, loans):
-    from sklearn.base import clone
+def test_a_cell_that_the_model_refuses_is_located(refusal, loans):
+    loans.assign(income=loans["income"].mask(loans.index == 5, np.inf)).to_csv("loans.csv")
+    assert "row 7, column 'income'" in refusal(f"{PREDICT} -o s.csv")
 
+
+def test_a_plan_refuses_another_model(refusal, forest, loans):
     joblib.dump(clone(forest).fit(loans[FEATURES][:100], loans["status"][:100]), "model.joblib")
     assert "model" in refusal(f"{PREDICT} -o s.csv")
 

@@ -15,6 +15,7 @@ import joblib
 from tabtta.cli import terminal
 from tabtta.cli.files import check_outputs, replacing
 from tabtta.cli.labelled import Labelled, LabelledReader, id_like
+from tabtta.cli.model_types import locating_errors
 from tabtta.cli.noise import noise_params
 from tabtta.cli.remote import connect
 from tabtta.cli.settings import Noise, ReadOptions, Roles
@@ -55,7 +56,10 @@ def run(
         for path in paths:
             name = path.stem if stems[path.stem] == 1 else str(path)
             rows, tta = _read(path, options, roles, noise)
-            with terminal.progress(name, "folds", log=True) as progress, _naming(path):
+            with (
+                terminal.progress(name, "folds", log=True) as progress,
+                locating_errors(path, rows.X, rows.numbers),
+            ):
                 report = evaluate(
                     model,
                     rows.X,
@@ -106,11 +110,3 @@ def _back_end(scheduler: str | None) -> Iterator[None]:
         return
     with connect(scheduler), joblib.parallel_config(backend="dask"):
         yield
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error

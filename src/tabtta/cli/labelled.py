@@ -29,6 +29,7 @@ class Labelled:
     weight: pd.Series | None
     groups: pd.Series | None
     time: pd.Series | None
+    numbers: Array  # of the rows in the file
     positive: Any  # the label that --positive names, as the target spells it
 
 
@@ -76,7 +77,7 @@ class LabelledReader:
             X, y = X[labelled].reset_index(drop=True), self._labels(chunk, classes)
         self._check_labels(y)
         weight, groups, time = (self._extra(chunk, f) for f in ("--weight", "--group", "--time"))
-        return Labelled(X, y, weight, groups, time, self._positive(y))
+        return Labelled(X, y, weight, groups, time, chunk.rows, self._positive(y))
 
     def _infer(self, chunk: Chunk, name: str) -> Want:
         if name in self.numeric:

@@ -1,8 +1,14 @@
-"""The types that a fitted model needs its columns to have."""
+"""What a fitted model needs of its columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from tabtta._typing import Array
 from tabtta.cli.tables import Want
 from tabtta.models.hints import read_hints
 from tabtta.models.pipelines import library, split
@@ -37,3 +43,22 @@ def takes_category_dtype(model: Any) -> bool:
         return "c" in (booster.feature_types or ())
     by_dtype = isinstance(getattr(final, "categorical_features", None), str)
     return by_dtype and getattr(final, "is_categorical_", None) is not None
+
+
+@contextmanager
+def locating_errors(path: Path, X: pd.DataFrame, rows: Array) -> Iterator[None]:
+    """Add to a model's refusal what it leaves out: the file, and the cell if that can be told."""
+    try:
+        yield
+    except ValueError as error:
+        first_line = str(error).strip().partition("\n")[0]
+        for word, test in (("inf", np.isinf), ("NaN", np.isnan)):
+            if f"contains {word}" not in first_line:
+                continue
+            for name, values in X.select_dtypes("floating").items():
+                if len(found := np.flatnonzero(test(values))):
+                    raise ValueError(
+                        f"{path}, row {rows[found[0]]}, column {name!r}: {first_line} "
+                        "The model needs a finite number there"
+                    ) from error
+        raise ValueError(f"{path}: {error}") from error

@@ -1,6 +1,7 @@
 """From a chunk of a table to the same rows of the scored file."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from tabtta._typing import Array
 from tabtta.cli.labelled import find_label
-from tabtta.cli.model_types import known_types
+from tabtta.cli.model_types import known_types, locating_errors
 from tabtta.cli.settings import Columns, ReadOptions
 from tabtta.cli.tables import Chunk, Converter, Source, Want
 from tabtta.cli.tables.source import listing
@@ -20,6 +21,7 @@ class Scorer:
     """All that scoring needs besides the rows, so that it can be sent to another process."""
 
     tta: Any
+    path: Path
     converter: Converter
     wants: dict[str, Want]  # by the table's names, in the model's order
     keep: list[str]
@@ -48,28 +50,32 @@ class Scorer:
         }
         positive = _positive(tta, columns)
         converter = Converter(source, options)
-        return cls(tta, converter, wants, keep, columns.spread, columns.cutoff, positive)
+        return cls(
+            tta, source.path, converter, wants, keep, columns.spread, columns.cutoff, positive
+        )
 
     @property
     def needs(self) -> list[str]:
         return list(dict.fromkeys([*self.wants, *self.keep]))
 
     def __call__(self, chunk: Chunk) -> pa.Table:
-        X = self.converter.frame(chunk, self.wants)
-        schema = self.tta.schema_
-        if schema.container == "pandas-numbered":
-            X.columns = list(map(int, schema.names))
-        elif schema.named:
-            X.columns = list(schema.names)
-        else:
-            X = X.to_numpy()
-        scores = self._scores(X)
-        if self.spread:
-            spread = self.tta.predict_spread(X, cutoff=self.cutoff, positive=self.positive)
-            scores |= {f"spread_{name}": values.to_numpy() for name, values in spread.items()}
+        frame = self.converter.frame(chunk, self.wants)
+        X = self._as_tuned(frame)
+        with locating_errors(self.path, frame, chunk.rows):
+            scores = self._scores(X)
+            if self.spread:
+                spread = self.tta.predict_spread(X, cutoff=self.cutoff, positive=self.positive)
+                scores |= {f"spread_{name}": values.to_numpy() for name, values in spread.items()}
         if clash := [name for name in self.keep if name in scores]:
             raise ValueError(f"--keep {clash[0]!r} has the name of a score column; rename it")
         return pa.table({name: chunk.table[name] for name in self.keep} | scores)
+
+    def _as_tuned(self, frame: pd.DataFrame) -> pd.DataFrame | Array:
+        schema = self.tta.schema_
+        if not schema.named:
+            return frame.to_numpy()
+        numbered = schema.container == "pandas-numbered"
+        return frame.set_axis([int(name) if numbered else name for name in schema.names], axis=1)
 
     def _scores(self, X: pd.DataFrame | Array) -> dict[str, Array]:
         tta = self.tta

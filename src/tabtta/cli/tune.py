@@ -14,7 +14,7 @@ from tabtta.cli import terminal
 from tabtta.cli.files import check_outputs, replacing
 from tabtta.cli.labelled import Labelled, LabelledReader, id_like
 from tabtta.cli.model_files import check_export_format, load_model, save_model
-from tabtta.cli.model_types import known_types
+from tabtta.cli.model_types import known_types, locating_errors
 from tabtta.cli.noise import noise_params
 from tabtta.cli.settings import Noise, ReadOptions, Roles
 from tabtta.cli.tables import Source, Want, open_table
@@ -23,8 +23,7 @@ from tabtta.evaluation import tuning_report
 from tabtta.evaluation.rows import Task, check_rows
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.models.hints import input_width, match_names
-from tabtta.models.outputs import is_bare_booster
-from tabtta.trees import booster_task
+from tabtta.trees import booster_task, is_bare_booster
 
 
 def run(
@@ -63,7 +62,11 @@ def run(
         params["cv"] = _forward_folds(rows, y, bool(classes), params["cv"])
     if ids := id_like(X):
         terminal.note(f"the model uses {listing(ids)}, which differs in every row like an id")
-    with terminal.quiet_models(), terminal.progress(f"tuning on {table.name}", ""):
+    with (
+        terminal.quiet_models(),
+        terminal.progress(f"tuning on {table.name}", ""),
+        locating_errors(table, X, rows.numbers),
+    ):
         tta = tabtta.wrap(model, X, y, sample_weight=rows.weight, groups=rows.groups, **params)
 
     result = tuning_report(tta, table.stem, positive=positive)

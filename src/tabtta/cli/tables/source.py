@@ -84,7 +84,7 @@ class Source(ABC):
         matches = self._by_key.get(_key(name), [])
         if len(matches) == 1:
             return matches[0]
-        close = matches or get_close_matches(name, self.names, n=1)
+        close = matches or get_close_matches(name, self.names, n=1, cutoff=0.75)
         advice = f"did you mean {close[0]!r}?" if close else f"it has {listing(self.names)}"
         raise ValueError(f"{self.path} has no column {name!r} ({role}); {advice}")
 
