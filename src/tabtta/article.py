@@ -10,6 +10,7 @@ from tabtta.columns.schema import align, listing
 from tabtta.columns.table import Change, Table, as_table
 from tabtta.engines.sampled import chunks, rows_per_chunk
 from tabtta.models.hints import is_fitted, read_hints
+from tabtta.models.pipelines import private_copy
 from tabtta.noise.categorical import FLIP_FREQUENCIES, Redraw
 from tabtta.options import MAX_COPIES, find_columns, require_count, require_number, require_usable
 from tabtta.planning import in_model_order
@@ -86,11 +87,13 @@ def predict_with_recipe(
     columns = table.columns()
     flipped = [j for j, c in enumerate(columns) if c.name in declared or c.dtype == "boolean"]
     still = {*flipped, *hints.categorical}
-    shifted = [j for j, c in enumerate(columns) if c.dtype in ("float", "integer") and j not in still]
+    shifted = [
+        j for j, c in enumerate(columns) if c.dtype in ("float", "integer") and j not in still
+    ]
     if bad := [columns[j].name for j in flipped if not _is_dummy(table, j)]:
         raise ValueError(f"dummies names {listing(bad)}, which must hold only 0s and 1s.")
     if not (num_tta and ((alpha and shifted) or (beta and flipped))):
-        return np.asarray(predict(table.native))
+        return np.asarray(predict(private_copy(table.native)))
     shifted = shifted if alpha else []
     widths = alpha * _deviations(table, reference, shifted)
 

@@ -39,7 +39,9 @@ def describe(
 def _verdict(setting: Setting, tuned: Tuned | None, obstacle: str | None) -> str:
     itself = "the wrapper predicts exactly as the model does"
     if obstacle is not None:
-        return f"Nothing was tuned, because {obstacle}" + (f"; {itself}." if setting.is_plain else ".")
+        return f"Nothing was tuned, because {obstacle}" + (
+            f"; {itself}." if setting.is_plain else "."
+        )
     if setting.is_plain:
         return f"{'TTA does not help this model' if tuned else 'There is no noise'}: {itself}."
     if tuned is None:
@@ -53,7 +55,9 @@ def _change(noise: Noise, v: int) -> ColumnChange:
     variable, strength = noise.schema.variables[v], float(noise.strengths[v])
     if not isinstance(variable, Numeric):
         share = noise.redraw_of(v).chance_of_change(variable.frequencies)
-        return ColumnChange(variable.name, "categorical", strength, f"{_percent(share)} change level")
+        return ColumnChange(
+            variable.name, "categorical", strength, f"{_percent(share)} change level"
+        )
 
     # Rows at 25 quantiles of the column, each under 24 draws.
     top = np.cumsum(variable.mass[1::2])

@@ -116,7 +116,9 @@ class Options:
         fixed |= dict.fromkeys(find("exclude", self.exclude), "excluded")
         categorical = dict.fromkeys(find("categorical", self.categorical), ()) | hints.categorical
         categorical = {j: levels for j, levels in categorical.items() if j not in grouped}
-        return Declared(categorical, groups, special, fixed, not self.flips, hints.absent_is_missing)
+        return Declared(
+            categorical, groups, special, fixed, not self.flips, hints.absent_is_missing
+        )
 
     def strengths(self, schema: Schema) -> Array:
         """Each variable's strength, with NaN for those that a search is to find."""
@@ -179,7 +181,7 @@ def _listed(given: Any) -> list[Any]:
 def require_number(name: str, value: Any, top: float, *words: str) -> None:
     if isinstance(value, str) and value in words:
         return
-    if not isinstance(value, Real) or not (np.isfinite(value) and 0 <= float(value) <= top):
+    if not isinstance(value, Real) or not (np.isfinite(float(value)) and 0 <= float(value) <= top):
         allowed = "a non-negative number" if top == np.inf else f"a number from 0 to {top:g}"
         allowed = " or ".join([allowed, *map(repr, words)])
         raise ValueError(f"{name} must be {allowed}; got {value!r}.")

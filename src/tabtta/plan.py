@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tabtta._typing import Array
-from tabtta.columns.schema import Category, Dummies, Numeric, Schema
+from tabtta.columns.schema import Category, Dummies, Numeric, Schema, Variable
 from tabtta.columns.synthetic import n_states, rows_in_states
 from tabtta.engines.choice import EngineName, Sampling
 from tabtta.engines.setting import Calibration, Setting
@@ -23,6 +23,7 @@ VERSION = 1
 N_CHECK_ROWS = 48
 
 _VARIABLES = {"numeric": Numeric, "category": Category, "dummies": Dummies}
+_KINDS: dict[type, str] = {cls: name for name, cls in _VARIABLES.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,25 +114,36 @@ def _require_sound(noise: Noise) -> None:
     """The kernels trust these sizes, and do not check their indices."""
     variables, width = noise.schema.variables, len(noise.schema.columns)
     strengths = noise.strengths
-    if strengths.shape != (len(variables),) or not (np.isfinite(strengths) & (strengths >= 0)).all():
+    if (
+        strengths.shape != (len(variables),)
+        or not (np.isfinite(strengths) & (strengths >= 0)).all()
+    ):
         raise ValueError("the strengths do not fit the columns")
     for variable in variables:
-        if isinstance(variable, Numeric):
-            sound = 1 < len(variable.values) < 1 << 14 and (np.diff(variable.values) > 0).all()
-            sound = sound and variable.mass.shape == (2 * len(variable.values) + 1,)
-            sound = sound and (variable.mass > 0).all() and variable.std > 0
-        elif isinstance(variable, Category):
-            sound = variable.frequencies.shape == (len(variable.levels),)
-        else:
-            sound = len(variable.hot) == len(variable.columns)
-        if not (sound and all(0 <= j < width for j in variable.columns)):
+        if not (_is_sound(variable) and all(0 <= j < width for j in variable.columns)):
             raise ValueError(f"the statistics of {variable.name!r} are inconsistent")
+
+
+def _is_sound(variable: Variable) -> bool:
+    if isinstance(variable, Numeric):
+        values, mass = variable.values, variable.mass
+        sized = (
+            values.ndim == 1 and 1 < len(values) < 1 << 14 and mass.shape == (2 * len(values) + 1,)
+        )
+        return bool(sized and (np.diff(values) > 0).all() and (mass > 0).all() and variable.std > 0)
+    shares = variable.frequencies
+    if not ((shares >= 0).all() and np.isclose(shares.sum(), 1)):
+        return False
+    if isinstance(variable, Category):
+        return shares.shape == (len(variable.levels),)
+    sized = shares.shape == (len(set(variable.hot)) + 1,)
+    return sized and len(variable.hot) == len(variable.columns)
 
 
 def _plain(value: Any) -> Any:
     """A value as JSON's own types."""
     if dataclasses.is_dataclass(value):
-        kind = {"kind": name for name, cls in _VARIABLES.items() if isinstance(value, cls)}
+        kind = {"kind": _KINDS[type(value)]} if type(value) in _KINDS else {}
         return kind | {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()

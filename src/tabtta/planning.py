@@ -1,5 +1,6 @@
 """From fitted models and rows to a plan: schema, engine, search and summary."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -72,11 +73,7 @@ def make_plan(
     def open_up(model: Any, engine: Any = options.engine) -> Subject:
         return Subject(model, outputs, schema, sample, engine, sampling)
 
-    subjects = [open_up(model) for model in targets]
-    if len({subject.name for subject in subjects}) > 1:
-        subjects = [open_up(model, "sampled") for model in targets]
-        subjects[0].reason = "the fold models have no other engine in common"
-
+    subjects = _on_one_engine(targets, open_up, options.engine)
     space = _space(options, schema, subjects)
     setting, tuned, out_of_fold, note = space.start, None, None, None
     if space.is_open or (folds and data.y is not None and not isinstance(options.cv, int)):
@@ -93,7 +90,9 @@ def make_plan(
                 require_enough(labelled.target, labelled.weight)
                 source = Source(subjects[0], labelled, options.cv, setting.noise.seed, open_up)
                 honest = (
-                    HeldOut(table, parts, "out-of-fold rows") if parts else source.find(options.rows)
+                    HeldOut(table, parts, "out-of-fold rows")
+                    if parts
+                    else source.find(options.rows)
                 )
                 tuned = tune(honest, labelled, space, options.scoring, threads)
                 setting = tuned.setting
@@ -104,14 +103,14 @@ def make_plan(
 
     first = subjects[0]
     summary = describe(setting, first.name, first.reason, tuned, note)
-    on_leaves = first.is_forest and setting.calibration is not None
+    on_leaves = setting.calibration is not None and any(each.is_forest for each in subjects)
     plan = Plan(
         input_schema, options.noise_at, setting, outputs, first.name, sampling, on_leaves, summary
     )
     return Fitted(Predictor(models, plan, subjects), tuned, out_of_fold)
 
 
-def carry_over(plan: Plan, models: list[Any]) -> Predictor:
+def carry_over(plan: Plan, models: list[Any], engine: Any) -> Predictor:
     """The plan's columns and strengths on other models. The calibration was the old model's."""
     front, targets = noise_targets(models, plan.noise_at)
     rows = as_table(plan.check_rows())
@@ -120,9 +119,14 @@ def carry_over(plan: Plan, models: list[Any]) -> Predictor:
     sample, schema = transform(front, rows.native), plan.setting.noise.schema
     classes = None if plan.outputs.classes is None else np.array(plan.outputs.classes)
     outputs = read_outputs(targets[0], sample, classes, classes is not None)
-    subjects = [Subject(model, outputs, schema, sample, "auto", plan.sampling) for model in targets]
-    if len({subject.name for subject in subjects}) > 1:
-        subjects = [Subject(m, outputs, schema, sample, "sampled", plan.sampling) for m in targets]
+
+    def open_up(model: Any, engine: Any) -> Subject:
+        return Subject(model, outputs, schema, sample, engine, plan.sampling)
+
+    try:
+        subjects = _on_one_engine(targets, open_up, engine)
+    except ValueError:  # the old model's engine cannot run this one
+        subjects = _on_one_engine(targets, open_up, "auto")
     if plan.setting.shrinkage:
         _require_shrinkable(subjects)
     setting, first = replace(plan.setting, calibration=None), subjects[0]
@@ -131,6 +135,16 @@ def carry_over(plan: Plan, models: list[Any]) -> Predictor:
         plan, setting=setting, outputs=outputs, engine=first.name, on_leaves=False, summary=summary
     )
     return Predictor(models, carried, subjects)
+
+
+def _on_one_engine(
+    models: list[Any], open_up: Callable[[Any, Any], Subject], engine: Any
+) -> list[Subject]:
+    subjects = [open_up(model, engine) for model in models]
+    if len({subject.name for subject in subjects}) > 1:
+        subjects = [open_up(model, "sampled") for model in models]
+        subjects[0].reason = "the fold models have no other engine in common"
+    return subjects
 
 
 def _schemas(
@@ -154,7 +168,9 @@ def _schemas(
         require_usable(table, "The final model's input")
         hints = read_hints(targets[0], table.names, table.shape[1])
         names = None if table.names else _feature_names(front, outer, table.shape[1])
-    table, rows = (as_table(t.native, absent_is_missing=hints.absent_is_missing) for t in (table, rows))
+    table, rows = (
+        as_table(t.native, absent_is_missing=hints.absent_is_missing) for t in (table, rows)
+    )
     names = names or [column.name for column in rows.take(slice(1)).columns()]
     schema = infer_schema(rows, weight, options.declared(names, hints), names)
     return outer or schema, schema, table
@@ -181,7 +197,7 @@ def _space(options: Options, schema: Schema, subjects: list[Subject]) -> Space:
         shrinkage = "search" if (free.any() or both_open) and fitting else 0
     elif shrinkage:
         _require_shrinkable(subjects)
-    scale = "rank" if options.scale == "auto" else options.scale
+    scale: Any = "rank" if options.scale == "auto" else options.scale
     noise = Noise(schema, np.nan_to_num(strengths), scale, options.category_noise, options.seed())
     return Space(
         start=Setting(noise, 0.0 if shrinkage == "search" else float(shrinkage)),
@@ -242,7 +258,7 @@ def _fold_parts(
 def _out_of_fold(
     parts: list[tuple[Subject, Array]], data: Labelled, space: Space, scoring: Any, threads: int
 ) -> Array:
-    """Each fold's rows from its own model, at strengths that were tuned on the other folds' rows."""
+    """Each fold's rows from its own model, at strengths that were tuned on the other folds."""
     outputs, total = parts[0][0].averaged, None
     counts = np.zeros((len(data.table), 1))
     for subject, rows in parts:

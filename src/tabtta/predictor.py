@@ -7,11 +7,11 @@ import numpy as np
 
 from tabtta._jit import map_threads
 from tabtta._typing import Array
-from tabtta.columns.schema import align
+from tabtta.columns.schema import align, listing
 from tabtta.columns.table import Table, as_table
 from tabtta.engines.choice import Runner, Subject
-from tabtta.engines.sampled import chunks
-from tabtta.models.hints import thread_count
+from tabtta.engines.sampled import chunks, rows_per_chunk
+from tabtta.models.hints import match_names, thread_count
 from tabtta.models.outputs import Response, own_response
 from tabtta.models.pipelines import split, transform
 from tabtta.plan import Plan
@@ -20,10 +20,13 @@ from tabtta.plan import Plan
 class Predictor:
     """A plan bound to its models."""
 
-    def __init__(self, models: list[Any], plan: Plan, subjects: list[Subject] | None = None) -> None:
+    def __init__(
+        self, models: list[Any], plan: Plan, subjects: list[Subject] | None = None
+    ) -> None:
         self.models, self.plan = models, plan
         self.front, self.targets = noise_targets(models, plan.noise_at)
         self.outputs = plan.outputs
+        self._plain_rows = rows_per_chunk(len(plan.schema.columns), 1)
         self._runners: list[Runner] = []
         if not plan.setting.is_plain:
             subjects = subjects or [self.open_up(model, plan.engine) for model in self.targets]
@@ -33,7 +36,9 @@ class Predictor:
     def open_up(self, target: Any, engine: Any) -> Subject:
         plan = self.plan
         sample = transform(self.front, plan.check_rows()) if plan.needs_trees else None
-        return Subject(target, plan.outputs, plan.setting.noise.schema, sample, engine, plan.sampling)
+        return Subject(
+            target, plan.outputs, plan.setting.noise.schema, sample, engine, plan.sampling
+        )
 
     @cached_property
     def samplers(self) -> list[Subject]:
@@ -50,7 +55,25 @@ class Predictor:
         table = as_table(X, absent_is_missing=schema.absent_is_missing)
         if len(table) == 0:
             raise ValueError("X is empty: it has 0 rows, and at least one is needed.")
-        return align(table, schema.names if schema.named else None, len(schema.columns), owner)
+        names = schema.names if schema.named else None
+        if names is None and table.names and (expected := match_names(self.models[0], table.names)):
+            names = tuple(expected)
+        table = align(table, names, len(schema.columns), owner)
+        if schema.named != (table.names is not None):
+            self._require_no_codes(table, owner)
+        return table
+
+    def _require_no_codes(self, table: Table, owner: str) -> None:
+        """A booster reads a category from a frame by its label, and from an array by its code."""
+        schema = self.plan.schema
+        columns = schema.columns if schema.named else table.columns()
+        numeric = (table.container if schema.named else schema.container) != "objects"
+        if numeric and (found := [c.name for c in columns if c.dtype == "category"]):
+            fitted = "a data frame" if schema.named else "an array"
+            raise ValueError(
+                f"{owner} was fitted on {fitted}, and the numbers of an array cannot be matched "
+                f"with the categories of {listing(found)}. Pass X as {fitted}."
+            )
 
     def at_noise(self, table: Table) -> Table:
         """The rows as they are where the noise is added."""
@@ -61,7 +84,9 @@ class Predictor:
 
     def respond(self, table: Table, response: Response, n_threads: int | None) -> Array:
         if not self._runners:
-            return _mean([own_response(m, self.outputs, response, table.native) for m in self.models])
+            return _joined(
+                [self._own(chunk, response) for chunk in chunks(table, self._plain_rows)]
+            )
 
         # A sampled model runs on its own threads, unless threads over rows are asked for.
         sampled = self.plan.engine == "sampled"
@@ -74,8 +99,10 @@ class Predictor:
             raws = (runner(runner.prepare(rows), inner) for runner in self._runners)
             return _mean([self.outputs.respond(raw, response) for raw in raws])
 
-        parts = map_threads(run, chunks(table, size), outer)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return _joined(map_threads(run, chunks(table, size), outer))
+
+    def _own(self, table: Table, response: Response) -> Array:
+        return _mean([own_response(m, self.outputs, response, table.native) for m in self.models])
 
     def decide(self, table: Table, n_threads: int | None) -> Array:
         """The position of each row's class."""
@@ -92,6 +119,10 @@ def noise_targets(models: list[Any], noise_at: str) -> tuple[list[Any], list[Any
         raise ValueError("noise_at='model' needs a single model: fold models' features differ.")
     steps, final = split(models[0])
     return steps, [final]
+
+
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _mean(arrays: list[Array]) -> Array:

@@ -79,7 +79,7 @@ def _followed(outputs: Outputs, positive: Any, cutoff: float | None) -> int | No
 
 
 def _statistics(values: Array, quantiles: Sequence[float], changed: Array | None) -> pd.DataFrame:
-    columns = {}
+    columns: dict[str, Array] = {}
     for k in range(values.shape[2]):
         # One contiguous run a row, so that a row's sums do not depend on its neighbours.
         by_row = np.ascontiguousarray(values[:, :, k].T)

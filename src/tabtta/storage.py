@@ -10,7 +10,7 @@ import numpy as np
 
 from tabtta._typing import Array
 from tabtta.models.outputs import own_raw
-from tabtta.models.pipelines import transform
+from tabtta.models.pipelines import private_copy, transform
 from tabtta.plan import Plan
 from tabtta.predictor import Predictor, noise_targets
 
@@ -83,7 +83,7 @@ def read_plan(path: StrPath, models: list[Any]) -> Predictor:
 def _own(models: list[Any], plan: Plan) -> Array:
     front, targets = noise_targets(models, plan.noise_at)
     rows = transform(front, plan.check_rows())
-    return np.array([own_raw(model, plan.outputs, rows) for model in targets])
+    return np.array([own_raw(model, plan.outputs, private_copy(rows)) for model in targets])
 
 
 def _wrapped(predictor: Predictor) -> Array:

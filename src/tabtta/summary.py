@@ -43,7 +43,9 @@ class Gain:
     from_shrinkage: float  # the part that shrinkage alone gives
 
     def __str__(self) -> str:
-        return f"{self.estimate:+.3g} {self.metric} (95% interval {self.low:+.3g} to {self.high:+.3g})"
+        return (
+            f"{self.estimate:+.3g} {self.metric} (95% interval {self.low:+.3g} to {self.high:+.3g})"
+        )
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Summary:
             if self.gain:
                 facts["Shrinkage"] += f", which alone gains {self.gain.from_shrinkage:+.3g}"
         if self.spread != 1:
-            facts["Spread"] = f"corrected by a factor of {self.spread:.2f}, at the model's own level"
+            facts["Spread"] = (
+                f"corrected by a factor of {self.spread:.2f}, at the model's own level"
+            )
         if self.decisions_changed is not None:
             facts["Decisions"] = f"{self.decisions_changed:.1%} change"
         lines = [self.verdict, "", *(f"{name + ':':<11} {fact}" for name, fact in facts.items())]

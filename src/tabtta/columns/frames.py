@@ -186,9 +186,16 @@ def _describe(name: str, series: Any) -> Column:
     if series.dtype.kind == "M":
         return Column(name, "date")
     dtype = _INFERRED.get(types.infer_dtype(series, skipna=True), "other")
-    storage = getattr(series.dtype, "numpy_dtype", series.dtype)
+    storage = _storage(series.dtype)
     plain = isinstance(storage, np.dtype) and storage.kind in "biuf"
     return Column(name, dtype, None, storage.name if plain else None)
+
+
+def _storage(dtype: Any) -> Any:
+    """The NumPy dtype beneath a nullable, Arrow or sparse one."""
+    return (
+        dtype.subtype if isinstance(dtype, pd.SparseDtype) else getattr(dtype, "numpy_dtype", dtype)
+    )
 
 
 def _floats(series: Any) -> Array:
@@ -214,14 +221,15 @@ def _pool(values: Array, series: Any) -> Any:
         codes = np.concatenate([own.categories.get_indexer(new), own.codes])
         return pd.Categorical.from_codes(codes, dtype=own.dtype)
     if isinstance(dtype, np.dtype) and dtype.kind == "O":
-        if values.dtype.kind == "f" and types.infer_dtype(own, skipna=True) != "floating":
-            values = values.astype(holding(np.dtype(np.int64), values))
+        held = types.infer_dtype(own, skipna=True)
+        if values.dtype.kind == "f" or (values.dtype.kind == "b" and held != "boolean"):
+            values = values.astype(float if held == "floating" else holding(np.dtype(int), values))
         return np.concatenate([values.astype(object), own])
     if values.dtype.kind == "O":
         values = pd.Series(values).infer_objects().to_numpy()
     numeric = values.dtype.kind != "O"
     if dtype.kind in "biuf" and numeric:
-        plain = dtype if isinstance(dtype, np.dtype) else dtype.numpy_dtype
+        plain = _storage(dtype)
         values = values.astype(holding(plain, values), copy=False)
         if isinstance(dtype, np.dtype):
             return np.concatenate([values, own])

@@ -25,13 +25,6 @@ class Numeric:
     std: float
     special: tuple[float, ...]
 
-    def frozen(self, x: Array) -> Array:
-        """Which cells never move."""
-        frozen: Array = ~np.isfinite(x)
-        for code in self.special:
-            frozen |= x == code
-        return frozen
-
 
 @dataclass(frozen=True, eq=False)
 class Category:
@@ -65,6 +58,7 @@ class Dummies:
     columns: tuple[int, ...]
     hot: tuple[int, ...]  # the level that sets each column; equal columns share one
     frequencies: Array
+    special: tuple[float, ...]
 
 
 Variable = Numeric | Category | Dummies
@@ -91,6 +85,14 @@ class Schema:
     @cached_property
     def is_numeric(self) -> Array:
         return np.array([isinstance(variable, Numeric) for variable in self.variables], bool)
+
+
+def is_frozen(x: Array, special: tuple[float, ...]) -> Array:
+    """Which numbers never move."""
+    frozen: Array = ~np.isfinite(x)
+    for code in special:
+        frozen |= x == code
+    return frozen
 
 
 def align(table: Table, names: tuple[str, ...] | None, width: int, owner: str) -> Table:

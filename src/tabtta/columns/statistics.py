@@ -1,10 +1,12 @@
 """The weighted distribution of one column."""
 
+import hashlib
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from tabtta._typing import Array
-from tabtta.columns.schema import Numeric
+from tabtta.columns.schema import Numeric, is_frozen
 
 MAX_VALUES = 1024
 # The share of the rank line that is set aside, evenly, for values not seen at fit.
@@ -15,12 +17,11 @@ def describe_numbers(
     name: str, column: int, x: Array, weight: Array, special: tuple[float, ...]
 ) -> Numeric | None:
     """The column's distribution, or None if it has fewer than two ordinary values."""
-    ordinary = np.isfinite(x) & ~np.isin(x, special)
+    ordinary = ~is_frozen(x, special)
     values, place = np.unique(x[ordinary] + 0.0, return_inverse=True)
     if len(values) < 2:
         return None
-    share = np.bincount(place, weight[ordinary])
-    share /= share.sum()
+    share = np.bincount(place, weight[ordinary]) / weight[ordinary].sum()
     size = np.abs(values).max()  # squares of very large values would overflow
     std = size * float(np.sqrt(np.cov(values / size, aweights=share, ddof=0)))
 
@@ -33,6 +34,11 @@ def describe_numbers(
     digits = 10.0 ** np.minimum(6 - np.floor(np.log10(mass + 1e-300)), 22)
     mass = np.maximum(np.round(mass * digits), 1) / digits
     return Numeric(name, (column,), values[kept], mass, std, special)
+
+
+def digest(array: Array) -> bytes:
+    """A key that only equal columns share."""
+    return hashlib.sha1(array.tobytes(), usedforsecurity=False).digest()
 
 
 def _thin(share: Array) -> Array:

@@ -70,4 +70,5 @@ def _cell(column: Column) -> Any:
         return pd.Categorical([column.example], categories=column.categories)
     if column.example is None:
         return pd.Series([np.nan], dtype=float if column.storage else object)
-    return pd.Series([column.example], dtype=column.storage)
+    boxed = column.storage is None and isinstance(column.example, bool)  # booleans with gaps
+    return pd.Series([column.example], dtype=object if boxed else column.storage)

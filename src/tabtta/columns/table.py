@@ -85,13 +85,13 @@ def as_table(data: Any, *, absent_is_missing: bool = False) -> Table:
 
     if isinstance(data, Table):
         return data
-    if _is(data, "pandas", "DataFrame"):
+    if is_a(data, "pandas", "DataFrame"):
         return frames.PandasTable(data)
-    if _is(data, "polars", "DataFrame"):
+    if is_a(data, "polars", "DataFrame"):
         return frames.PolarsTable(data)
-    if _is(data, "pyarrow", "Table") or _is(data, "pyarrow", "RecordBatch"):
+    if is_a(data, "pyarrow", "Table") or is_a(data, "pyarrow", "RecordBatch"):
         return frames.ArrowTable(data)
-    if _is(data, "polars", "LazyFrame"):
+    if is_a(data, "polars", "LazyFrame"):
         raise TypeError("X is a Polars LazyFrame. Call .collect() on it first.")
     array = data if sparse.issparse(data) else _as_array(data)
     if array.ndim != 2:
@@ -124,5 +124,6 @@ def _as_array(data: Any) -> Array:
     return np.asarray(data, dtype=object) if mixed else array
 
 
-def _is(data: Any, module: str, name: str) -> bool:
+def is_a(data: Any, module: str, name: str) -> bool:
+    """``isinstance`` for a class whose package need not be imported."""
     return module in sys.modules and isinstance(data, getattr(sys.modules[module], name))

@@ -126,7 +126,7 @@ def _variant_keys(
     feature: Array, threshold: Array, missing_left: Array, categorical: Array, frozen: Array,
     starts: Array,
 ) -> Array:  # fmt: skip
-    """For each split: its feature, the last frozen value that goes left, and where NaN goes."""
+    """For each split: its feature, a cut above the frozen values that go left, and where NaN goes."""
     keys, n = np.empty(len(feature) // 2, np.uint64), 0
     for node in range(len(feature)):
         f = feature[node]
@@ -135,7 +135,9 @@ def _variant_keys(
         cut = round_down(threshold[node]) if categorical[f] else np.float32(-np.inf)
         for i in range(starts[f], starts[f + 1]):
             if frozen[i] <= threshold[node]:
-                cut = np.float32(frozen[i])
+                # Halfway to the next: a batch in another precision rounds these values its own way.
+                above = frozen[i + 1] if i + 1 < starts[f + 1] else np.inf
+                cut = round_down((frozen[i] + above) / 2)
         keys[n] = (f << 33) | (np.int64(np.float32(cut).view(np.uint32)) << 1) | missing_left[node]
         n += 1
     return keys[:n]

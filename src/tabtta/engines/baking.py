@@ -37,7 +37,7 @@ class Baker:
         """Each split's moved threshold as float32: infinite if constant, NaN if it stays."""
         restated, trees = self.restated, self.restated.trees
         uniform, draws = noise.draws(trees.n_trees)
-        for v in np.flatnonzero(~noise.schema.is_numeric):
+        for v in np.flatnonzero(~noise.schema.is_numeric).tolist():
             draws[v] = noise.redraw_of(v).levels(uniform[v])
         scores, up, down = restated.scales(noise)
         return _move(
@@ -79,7 +79,7 @@ def frozen_features(restated: Restated) -> list[Array]:
 
 def _require_distinct(restated: Restated) -> None:
     """A threshold can only move between values that the preprocessing keeps apart."""
-    for f in np.flatnonzero(restated.is_numeric):
+    for f in np.flatnonzero(restated.is_numeric).tolist():
         variable: Any = restated.schema.variables[restated.variable_of[f]]
         merged = np.diff(restated.images[f]) == 0
         if np.count_nonzero(merged) and variable.mass[3::2][merged].sum() > 0.01:

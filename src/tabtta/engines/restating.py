@@ -52,7 +52,7 @@ class RowReader:
 
         described = [owner[j] for j in self._numbered]
         self._values = ragged([v.values if isinstance(v, Numeric) else () for v in described])
-        self._special = ragged([v.special if isinstance(v, Numeric) else () for v in described])
+        self._special = ragged([v.special for v in described])
         leaders = [v.columns[0] if isinstance(v, Dummies) else j for j, v in
                    zip(self._numbered, described, strict=True)]  # fmt: skip
         self._leader = np.array([self.lane[j] for j in leaders], np.int64)
@@ -98,6 +98,9 @@ class Restated:
                     del self.images[f]
                 else:
                     self.is_numeric[f] = True
+
+        if self.is_numeric[self.trees.feature[self.trees.category_set >= 0]].any():
+            raise Unreadable("it splits a numeric column by sets of values")
 
         moving = self.variable_of >= 0
         self.read = RowReader(steps, model, schema, self.column_of[moving])

@@ -9,6 +9,7 @@ import numpy as np
 from tabtta._typing import Array
 from tabtta.columns.table import Table
 from tabtta.models.outputs import Outputs
+from tabtta.models.pipelines import private_copy
 from tabtta.noise.law import Copier
 
 Average = Literal["mean", "median", "vote"] | Callable[[Array], Array]
@@ -52,7 +53,7 @@ class Sampler:
     def __call__(self, table: Table, n_threads: int = 1) -> Array:
         averaged = self._merge(self.each_copy(table))
         if self.original_weight:
-            original = self._merge(self.raw(table.native)[None])
+            original = self._merge(self.raw(private_copy(table.native))[None])
             averaged = averaged + self.original_weight * (original - averaged)
         return averaged
 
@@ -76,4 +77,4 @@ class Sampler:
         total = copies[0].copy()
         for copy in copies[1:]:
             total += copy
-        return total / len(copies)
+        return np.asarray(total / len(copies))

@@ -23,7 +23,7 @@ class Calibration:
     rest: tuple[float, ...] = (0.0,)
 
     def of_values(self, raw: Array) -> Array:
-        return raw * self.slope + np.array(self.intercept)
+        return np.asarray(raw * self.slope + np.array(self.intercept))
 
     def of_probabilities(self, probability: Array) -> Array:
         probability = probability.clip(0, 1)

@@ -26,7 +26,7 @@ def export(predictor: Predictor) -> Any:
         )
     if plan.setting.is_plain:
         return copy.deepcopy(unwrap(predictor.models[0]))
-    if plan.engine != "baked" and noise.strengths.any():
+    if plan.engine != "baked" and (noise.strengths.any() or plan.sampling.average != "mean"):
         raise ValueError(
             f"export() gives the baked forest, but this wrapper predicts with the {plan.engine} "
             f"engine ({plan.summary.engine_reason}). Wrap the forest with engine='baked'."
@@ -37,7 +37,7 @@ def export(predictor: Predictor) -> Any:
         j: Movable(
             schema.names[j],
             variable.levels if isinstance(variable, Category) else None,
-            getattr(variable, "special", ()),
+            variable.special,
         )
         for variable, strength in zip(schema.variables, noise.strengths, strict=True)
         for j in variable.columns

@@ -70,8 +70,10 @@ def fit_like(model: Any, X: Any, y: Array, weight: Array | None, seed: int) -> A
         unseeded = [k for k, v in twin.get_params().items() if _is_seed(k) and v is None]
         twin.set_params(**dict.fromkeys(unseeded, seed))
         params, arguments = _as_fitted(split(model)[1])
-        if params:
+        if params and type(last_step(twin)[1]) is type(split(model)[1]):
             last_step(twin)[1].set_params(**params)
+        else:  # a Pipeline that ends in a search, or in a frozen model
+            arguments = {}
         return fit(twin, X, y, weight if takes_weights(twin) else None, **arguments)
 
 
@@ -89,14 +91,14 @@ def _as_fitted(final: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     if family == "lightgbm":
         booster, given = final.booster_, final.get_params()
         rounds = booster.best_iteration or booster.current_iteration()
-        params = {name: None for name in _LIGHTGBM_STOPPING if name in given}
+        params: dict[str, Any] = {name: None for name in _LIGHTGBM_STOPPING if name in given}
         params |= {name: rounds for name in ("n_estimators", *_LIGHTGBM_ROUNDS) if name in given}
         declared = _lightgbm_categories(booster)
         return params, {"categorical_feature": declared} if declared else {}
     if family == "catboost":
         given = final.get_params()
-        rounds = next((k for k in ("n_estimators", *_LIGHTGBM_ROUNDS) if k in given), "iterations")
-        params = {rounds: final.tree_count_, "allow_writing_files": False, "use_best_model": False}
+        name = next((k for k in ("n_estimators", *_LIGHTGBM_ROUNDS) if k in given), "iterations")
+        params = {name: final.tree_count_, "allow_writing_files": False, "use_best_model": False}
         params["eta" if "eta" in given else "learning_rate"] = final.learning_rate_
         declared = final.get_cat_feature_indices()
         return params, {"cat_features": declared} if declared else {}

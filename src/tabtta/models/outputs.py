@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
 from tabtta._typing import Array
-from tabtta.models.pipelines import split, transform
+from tabtta.models.pipelines import private_copy, split, transform
 from tabtta.trees import booster_predict, booster_task, is_bare_booster, margin_function
 
 Link = Literal["identity", "exp", "sigmoid", "softmax", "one-vs-rest"]
@@ -71,6 +72,10 @@ class Outputs:
 
 def own_response(model: Any, outputs: Outputs, response: Response, X: Any) -> Array:
     """The model's own answer, in the form that `Outputs.respond` gives."""
+    return _ask(model, outputs, response, private_copy(X))
+
+
+def _ask(model: Any, outputs: Outputs, response: Response, X: Any) -> Array:
     if response == "score":
         return _columns(model.decision_function(X))
     if response == "probability":
@@ -87,10 +92,11 @@ def own_response(model: Any, outputs: Outputs, response: Response, X: Any) -> Ar
 
 
 def own_raw(model: Any, outputs: Outputs, X: Any) -> Array:
-    """The model's raw output, laid out as `outputs` says."""
+    """The model's raw output, laid out as `outputs` says. The model may write to `X`."""
     blocks = []
     for part, width in outputs.parts:
-        block = _margin(model, X) if part == "margin" else own_response(model, outputs, part, X)
+        rows = X if part == outputs.parts[-1][0] else private_copy(X)
+        block = _margin(model, rows) if part == "margin" else _ask(model, outputs, part, rows)
         assert block is not None
         blocks.append(block[:, -width:])
     return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
@@ -117,7 +123,7 @@ def is_classifier(model: Any, X: Any, y: Array | None) -> bool:
         return kind == "classifier"
     if any(hasattr(model, name) for name in ("predict_proba", "decision_function", "classes_")):
         return True
-    answer = np.asarray(_predict_function(model)(X))
+    answer = np.asarray(_predict_function(model)(private_copy(X)))
     n_labels = len(np.unique(y)) if y is not None and y.ndim == 1 else None
     if hasattr(model, "predict"):
         if answer.dtype.kind not in "iuf":
@@ -133,14 +139,15 @@ def is_classifier(model: Any, X: Any, y: Array | None) -> bool:
 
 def read_outputs(model: Any, X: Any, y: Array | None, classify: bool) -> Outputs:
     """Question the model on a few rows. A link counts only if it reproduces the model's output."""
-    margin = _margin(model, X)
+    margin = _margin(model, private_copy(X))
     if not classify:
-        value = np.asarray(_predict_function(model)(X))
+        value = np.asarray(_predict_function(model)(private_copy(X)))
         if value.dtype.kind not in "biuf":
             raise TypeError("The model predicts labels rather than numbers. Use TTAClassifier.")
         found = _find_link(margin, _columns(value), ("identity", "exp", "sigmoid"))
-        parts = (("margin" if found else "value", _columns(value).shape[1]),)
-        return Outputs(parts, None, *(found or ()), flat=value.ndim == 1)  # type: ignore[arg-type]
+        name, scale = found or ("identity", 1.0)
+        part: Part = "margin" if found else "value"
+        return Outputs(((part, _columns(value).shape[1]),), None, name, scale, flat=value.ndim == 1)
 
     blank = Outputs((), None)
     answers: dict[Response, Array] = {}
@@ -181,7 +188,7 @@ def _classes(
         return tuple(np.asarray(model.classes_).tolist())
     seen = [] if y is None else np.unique(y).tolist()
     if not answers:
-        return tuple(sorted({*seen, *np.unique(model.predict(X)).tolist()}))
+        return tuple(sorted({*seen, *np.unique(model.predict(private_copy(X))).tolist()}))
     n_classes = max(2, next(iter(answers.values())).shape[1])
     return tuple(seen if len(seen) == n_classes else range(n_classes))
 
@@ -192,7 +199,7 @@ def _cutoff(model: Any, classes: tuple[Any, ...]) -> tuple[int, float] | None:
     if not type(final).__name__.startswith(("FixedThreshold", "TunedThreshold")):
         return None
     level = getattr(final, "best_threshold_", getattr(final, "threshold", None))
-    if not isinstance(level, float) or final.response_method == "decision_function":
+    if not isinstance(level, Real) or final.response_method == "decision_function":
         return None
     positive = getattr(final, "pos_label", None)
     return (1 if positive is None else classes.index(positive)), float(level)

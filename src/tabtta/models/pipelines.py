@@ -47,10 +47,20 @@ def flatten(step: Any) -> list[Any]:
 
 
 def transform(steps: Sequence[Any], X: Any) -> Any:
-    """Run the steps, as their pipeline does before it predicts."""
+    """Run the steps, as their pipeline does before it predicts. `X` stays as it is."""
+    X = private_copy(X) if steps else X
     for step in steps:
         X = step.transform(X)
     return X
+
+
+def private_copy(X: Any) -> Any:
+    """A table for a model to write to, as a scaler with ``copy=False`` or a function may."""
+    if isinstance(X, np.ndarray):
+        return X.copy(order="K")
+    if library(X) == "polars":
+        return X.clone()
+    return X.copy() if hasattr(X, "copy") else X
 
 
 def uses_labels(steps: Sequence[Any]) -> bool:

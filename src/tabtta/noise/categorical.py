@@ -30,11 +30,13 @@ class Redraw:
 
         Given the rows' own levels the result is (draws, rows), and each own level starts at a
         different point of the frequencies: otherwise few copies would send all rows to one level.
+        Two levels share their points, which keeps a model monotone in a 0/1 column.
         """
         redrawn = uniform < self.rate
-        point = uniform * (len(uniform) / max(1, np.count_nonzero(redrawn)))
+        point = uniform * (len(uniform) / max(1, int(redrawn.sum())))
         if own is not None:
-            point, redrawn = (point[:, None] + own * _GOLDEN) % 1, redrawn[:, None]
+            start = own * _GOLDEN * (len(self.frequencies) > 2)
+            point, redrawn = (point[:, None] + start) % 1, redrawn[:, None]
         top = np.cumsum(self.frequencies)
         return np.where(redrawn, np.searchsorted(top / top[-1], point, side="right"), -1)
 

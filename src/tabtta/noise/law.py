@@ -7,7 +7,7 @@ import numpy as np
 
 from tabtta._jit import read_only
 from tabtta._typing import Array
-from tabtta.columns.schema import Category, Dummies, Numeric, Schema
+from tabtta.columns.schema import Category, Dummies, Numeric, Schema, is_frozen
 from tabtta.columns.table import Change, Table
 from tabtta.noise.categorical import CategoryLaw, Redraw, make_redraw
 from tabtta.noise.draws import stratified
@@ -93,7 +93,7 @@ class Copier:
             picks = self._moves[v].take(cells, axis=1, mode="clip")
         else:
             picks = scale.destinations(cells, self._shifts[v], _STAY)
-        picks[:, np.flatnonzero(variable.frozen(x))] = _STAY
+        picks[:, np.flatnonzero(is_frozen(x, variable.special))] = _STAY
         return picks
 
     def _redrawn(self, v: int, own: Array) -> Array:
@@ -107,7 +107,7 @@ class Copier:
         bits = np.array([numbers[j] for j in variable.columns])
         none = len(variable.frequencies) - 1
         own = np.where(bits.any(axis=0), np.array(variable.hot)[bits.argmax(axis=0)], none)
-        levels = self._redrawn(v, np.where(np.isnan(bits).any(axis=0), -1, own))
+        levels = self._redrawn(v, np.where(is_frozen(bits, variable.special).any(axis=0), -1, own))
         stays = np.where(levels == _STAY, _STAY, 0).astype(np.int32)
         for j, hot in zip(variable.columns, variable.hot, strict=True):
             yield j, stays | (levels == hot)

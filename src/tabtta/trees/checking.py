@@ -4,16 +4,14 @@ import warnings
 from functools import partial
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
 from scipy.sparse import csr_matrix, issparse
 
 from tabtta._typing import Array
 from tabtta.trees.flat import TreeModel, Trees, Unreadable
 from tabtta.trees.from_sklearn import forest_output
 from tabtta.trees.margins import margin_function
-from tabtta.trees.tables import category_positions, is_frame
+from tabtta.trees.tables import category_positions, is_frame, is_pandas_dataframe, is_pyarrow_table
 from tabtta.trees.walk import find_leaves, predict_raw
 
 _TOLERANCE = 1e-5
@@ -161,14 +159,19 @@ def _edited(table: Any, edits: _Edits) -> Any:
         for j, cells in edits.items():
             table.isetitem(j, _edited_pandas_column(table.iloc[:, j], cells))
         return table
-    frame = nw.from_native(table, eager_only=True)
-    columns = [frame[:, j] for j in edits]
-    return frame.with_columns(
-        column.cast(nw.Float64).scatter(list(cells), list(cells.values()))
-        if column.dtype != nw.String
-        else column
-        for column, cells in zip(columns, edits.values(), strict=True)
-    ).to_native()
+    import pyarrow as pa
+
+    arrow = table if is_pyarrow_table(table) else table.to_arrow()
+    for j, cells in edits.items():
+        column, name = arrow.column(j), arrow.column_names[j]
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            continue
+        values = column.cast("float64", safe=False).to_pylist()
+        edited = pa.array([cells.get(row, value) for row, value in enumerate(values)], pa.float64())
+        arrow = arrow.set_column(j, name, edited)
+        if not is_pyarrow_table(table):
+            table = table.with_columns(type(table)({name: edited}))
+    return arrow if is_pyarrow_table(table) else table
 
 
 def _edited_pandas_column(column: Any, cells: dict[int, float]) -> Any:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
 from scipy.sparse import issparse
 
 from tabtta._typing import Array
@@ -16,6 +15,7 @@ from tabtta.trees.tables import (
     category_positions,
     codes_of,
     is_frame,
+    is_pandas_dataframe,
     require_columns,
     to_matrix,
 )

@@ -9,11 +9,11 @@ from itertools import repeat
 from typing import Any, Protocol
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe, is_pyarrow_table
 from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 
 from tabtta._typing import Array
+from tabtta.columns.table import is_a
 
 _NUMBERS = "biuf"
 # Up to here a second copy costs less than fetching a frame's columns one by one.
@@ -28,6 +28,18 @@ class Codes(Protocol):
 
 def codes_of(labels: Iterable[Hashable]) -> Codes:
     return {label: float(code) for code, label in enumerate(labels)}
+
+
+def is_pandas_dataframe(X: Any) -> bool:
+    return is_a(X, "pandas", "DataFrame")
+
+
+def is_polars_dataframe(X: Any) -> bool:
+    return is_a(X, "polars", "DataFrame")
+
+
+def is_pyarrow_table(X: Any) -> bool:
+    return is_a(X, "pyarrow", "Table")
 
 
 def is_frame(X: Any) -> bool:

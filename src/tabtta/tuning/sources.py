@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from scipy.sparse import issparse
 
 from tabtta._typing import Array
 from tabtta.columns.table import Table
@@ -22,6 +23,7 @@ RowKind = Literal["auto", "train", "holdout"]
 # More rows than these would slow a search without changing its choice.
 MAX_ROWS = 50_000
 MAX_SAMPLED_ROWS = 10_000
+MAX_CELLS = 1 << 27  # the tree engines keep the tuning rows as dense features
 MIN_BAGGED_TREES = 40
 
 
@@ -58,6 +60,9 @@ class Source:
         final_input = None
         if subject.tree_model is not None:
             final_input = transform(subject.steps, self.data.table.native)
+            # Recognising rows makes them dense.
+            if issparse(final_input) and np.prod(final_input.shape) > MAX_CELLS:
+                final_input = None
         left_out = self._left_out(final_input)
         if left_out is not None and (bagged := self._out_of_bag(left_out)) is not None:
             return bagged
@@ -70,9 +75,12 @@ class Source:
                 "rows='train' needs a model that can be cloned and fitted again. "
                 "Pass rows that the model did not train on."
             )
+        folds = None if isinstance(self.cv, int) else given_folds(self.cv, self.data)
         try:
-            return self._cross_validate(known)
-        except (ValueError, TypeError, RuntimeError) as error:
+            return self._cross_validate(known, folds)
+        except NoHonestRows:
+            raise
+        except Exception as error:  # each library has error classes of its own
             if known:
                 raise ValueError(
                     f"These are the model's training rows, so tuning fits copies of it, and that "
@@ -82,7 +90,7 @@ class Source:
 
     def _recognise(self, final_input: Any) -> bool | None:
         subject, n_rows = self.subject, len(self.data.table)
-        if subject.tree_model is not None and not uses_labels(subject.steps):
+        if final_input is not None and not uses_labels(subject.steps):
             verdict = trained_on(subject.final, final_input, self.data.y, subject.tree_model)
             if verdict is not None:
                 return verdict
@@ -91,7 +99,7 @@ class Source:
 
     def _left_out(self, final_input: Any) -> list[Array] | None:
         subject = self.subject
-        if subject.tree_model is None or uses_labels(subject.steps):
+        if subject.tree_model is None or final_input is None or uses_labels(subject.steps):
             return None
         return out_of_bag(subject.final, subject.tree_model, final_input, self.data.y)
 
@@ -115,12 +123,13 @@ class Source:
         rows = self._sample(np.arange(len(self.data.table)), self._limit)
         return HeldOut(self.data.table, [(self.subject, rows)], description, certain)
 
-    def _cross_validate(self, known: bool | None) -> Honest:
+    def _cross_validate(self, known: bool | None, folds: list[Fold] | None) -> Honest:
         data, model = self.data, self.subject.model
         y = data.target.squeeze() if is_bare_booster(model) else data.y
-        folds, parts, n_rows = self._folds(), [], 0
+        parts: list[tuple[Subject, Array]] = []
+        n_rows = 0
         # Forward-only folds end with the largest and latest, which are the ones to keep.
-        for train, test in reversed(folds):
+        for train, test in reversed(folds or self._folds()):
             rows = data.table.take(train).native
             twin = fit_like(model, rows, y[train], data.weight_of(train), self.seed)
             # An XGBoost file holds no training parameters, so a copy may be a different model.
@@ -166,13 +175,11 @@ class Source:
 
     def _folds(self) -> list[Fold]:
         data, classify = self.data, self.subject.outputs.classes is not None
-        if not isinstance(self.cv, int):
-            return given_folds(self.cv, data)
         folds = make_folds(
             data.table, data.target, n_splits=self.cv, stratify=classify, groups=data.groups,
             keep_duplicates_together=_mostly_distinct(data.table), random_state=self.seed,
         )  # fmt: skip
-        # A copy that has not met a class or a level may refuse it, so one row of each always trains.
+        # A copy may refuse a class or level that it has not met, so one row of each always trains.
         table = data.table
         encoded = read_hints(self.subject.model, table.names, table.shape[1]).categorical
         labels = [table.factorize(j)[0] for j in encoded] + [data.target] * classify
@@ -195,7 +202,9 @@ class Source:
 
     @property
     def _limit(self) -> int:
-        return MAX_ROWS if self.subject.engine else MAX_SAMPLED_ROWS
+        if self.subject.engine is None:
+            return MAX_SAMPLED_ROWS
+        return min(MAX_ROWS, MAX_CELLS // self.subject.engine.restated.model.n_features)
 
     def _sample(self, rows: Array, limit: int) -> Array:
         if self.data.weight is not None:
