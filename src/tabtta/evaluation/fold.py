@@ -79,7 +79,7 @@ def _compare(experiment: Experiment, train: Rows, X_test: Any) -> FoldResult:
     tta = tune()
     outputs = {
         "plain": target.predict(model, X_test),
-        "article": _article(model, target, train, X_test),
+        "article": article_protocol(model, target, train, X_test),
         "tta": target.predict(tta, X_test),
     }
     leaf_size = None
@@ -120,7 +120,7 @@ def _honest_predictions(
     return target.encode(train.y[index]), output, train.weight_or_ones[index]
 
 
-def _article(model: Any, target: Target, train: Rows, X_test: Any) -> Array:
+def article_protocol(model: Any, target: Target, train: Rows, X_test: Any) -> Array:
     """The article's protocol: its recipe at its strengths, on the encoded columns."""
     steps, final = pipelines.split(model)
     seen, encoded = pipelines.transform(steps, train.X), pipelines.transform(steps, X_test)

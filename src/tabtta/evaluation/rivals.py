@@ -51,12 +51,14 @@ def retrain_forest(
     splits: Sequence[Split] | None = None,
     leaf_sizes: Sequence[int] = LEAF_SIZES,
     keep_duplicates_together: bool = True,
+    fit: Callable[[int], Any] | None = None,
 ) -> Any:
     """The forest whose `min_samples_leaf` scores best, by AUC or R², on its training rows.
 
     `model` is a forest, or a Pipeline that ends in one, fitted on exactly these rows. It stands
     for its own leaf size, and is returned if no other is better. The scores are out-of-bag where
-    that is honest and no `splits` are given, and else cross-validated.
+    that is honest and no `splits` are given, and else cross-validated. `fit` supplies the forest
+    for a leaf size, from a cache for example.
     """
     if not is_forest(model):
         raise TypeError(f"model is a {type(model).__name__}; pass a scikit-learn forest.")
@@ -66,7 +68,9 @@ def retrain_forest(
     sizes = list(dict.fromkeys([last_step(model)[1].min_samples_leaf, *leaf_sizes]))
 
     def refit(size: int) -> Any:
-        return model if size == sizes[0] else fit_clone(model, rows, min_samples_leaf=size)
+        if size == sizes[0]:
+            return model
+        return fit(size) if fit else fit_clone(model, rows, min_samples_leaf=size)
 
     def score(index: Array, output: Array) -> float:
         truth, weight = target.encode(rows.y[index]), rows.weight_or_ones[index]

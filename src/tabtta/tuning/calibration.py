@@ -14,13 +14,15 @@ from tabtta.tuning.honest import Honest, Predicted
 from tabtta.tuning.objective import MAX_SLOPE, Objective
 
 _ROUNDS = 3
+_MAX_LEAF_SLOPE = 6.0
 
 
 def calibrate(
     honest: Honest, objective: Objective, setting: Setting, plain: Predicted
 ) -> tuple[Setting, Predicted]:
     """The setting with a calibration, and its honest predictions."""
-    outputs, predicted = objective.outputs, honest.predict(setting)
+    outputs, start = objective.outputs, honest.predict(setting)
+    predicted = start
     part, width = outputs.parts[0]
     if len(outputs.parts) > 1 or part in ("score", "votes"):
         return setting, predicted
@@ -30,18 +32,24 @@ def calibrate(
 
     # A map of a forest's leaves moves its mean by less than a map of the mean would: so repeat.
     on_leaves = part == "probability" and honest.subject.is_forest
-    total = Calibration(1.0, (0.0,) * width)
+    total, steepest = Calibration(1.0, (0.0,) * width), _MAX_LEAF_SLOPE if on_leaves else MAX_SLOPE
+    wanted, slope = 1.0, 1.0
     for _ in range(_ROUNDS if on_leaves else 1):
-        slope = _damped_slope(objective, predicted.raw)
-        slope = min(slope, widest / max(objective.spread(predicted.raw), 1e-300))
-        slope = float(np.clip(slope * total.slope, 1 / MAX_SLOPE, MAX_SLOPE)) / total.slope
+        before, room = wanted, widest / max(objective.spread(predicted.raw), 1e-300)
+        wanted = max(min(_damped_slope(objective, predicted.raw), room), 1 / MAX_SLOPE)
+        # The secant method: how much of the last step showed in the predictions?
+        effect = 1.0 if slope == 1 else np.clip(np.log(before / wanted) / np.log(slope), 0.1, 2)
+        slope = float(np.clip(total.slope * wanted ** (1 / effect), 1 / MAX_SLOPE, steepest))
+        slope /= total.slope
         shift = _shift_to_level(objective, predicted.raw, slope, level)
         intercept = slope * np.array(total.intercept) + shift
         total = Calibration(slope * total.slope, tuple(intercept.tolist()))
         predicted = honest.predict(replace(setting, calibration=total))
-        if abs(slope - 1) < 0.02:
+        if abs(slope - 1) < 0.02 or total.slope > 0.99 * steepest:
             break
     if on_leaves:
+        if not setting.shrinkage and np.array_equal(predicted.raw, start.raw):
+            total = Calibration(1.0, (0.0,) * width)  # every leaf is pure, so the map does nothing
         mean = objective.share @ outputs.respond(predicted.raw, "probability")
         keep = float(np.clip((level / mean).min(), 0.5, 1))
         rest = (level - keep * mean).clip(0, None)
@@ -76,7 +84,9 @@ def _shift_to_level(objective: Objective, raw: Array, slope: float, level: Array
     shift = (1 - slope) * (objective.share @ raw) if part != "probability" else np.zeros(width)
     for _ in range(50):
         calibration = Calibration(slope, tuple(shift))
-        mapped = (calibration.of_probabilities if part == "probability" else calibration.of_values)(raw)
+        mapped = (calibration.of_probabilities if part == "probability" else calibration.of_values)(
+            raw
+        )
         step = linked(level) - linked(objective.share @ outputs.respond(mapped, outputs.main))
         shift = shift + step
         if np.abs(step).max() < 1e-4:

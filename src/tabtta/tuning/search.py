@@ -99,10 +99,18 @@ class Search:
                 tried |= zip(places, zip(settings, scores, strict=True), strict=True)
                 # Go on only where there is something to find.
                 best = list(tried)[_pick(self._gains(tried.values()), CAUTION)]
-                beyond = [max(best - 2, 0), min(best + 2, len(grid) - 1)]
-                places = [] if best == own else beyond
+                far = [i for i in (best - 2, best + 2) if 0 <= i < len(grid) and i not in tried]
+                places = [] if best == own else far or [best - 1, best + 1]
             found = list(tried.values())
             self.setting, self.scores = found[self._choose([s for _, s in found], COLUMN_EVIDENCE)]
+
+    def ranked(self, settings: Sequence[Setting]) -> list[Setting]:
+        """Those of the settings that gain over the start, best first."""
+        start = self._tried[_Point()].search
+        gains = [
+            (s.search - start).mean() for s in map_threads(self._score, settings, self._n_threads)
+        ]
+        return [settings[i] for i in np.argsort(gains)[::-1] if gains[i] > 0]
 
     def shrinkage_alone(self) -> float:
         """The gain of the best shrinkage with no further noise."""
@@ -110,7 +118,7 @@ class Search:
         best = max(alone, key=lambda scores: scores.search.mean())
         return float((best.shown - alone[0].shown).mean())
 
-    def curves(self) -> tuple[Curve, ...]:
+    def curves(self, deployed: Setting) -> tuple[Curve, ...]:
         """For each strength, the gain of the best point that was tried at each of its values."""
         plain, curves = self._tried[_Point()].shown.mean(), []
         ranked = sorted(self._tried.items(), key=lambda item: item[1].search.mean())
@@ -121,7 +129,10 @@ class Search:
                 if point.scale == self._point.scale or not point.alpha
             }
             strengths = tuple(sorted(gains))
-            chosen = float(getattr(self._point, axis))
+            columns = self.space.free & (self._numeric == (axis == "alpha"))
+            chosen = deployed.shrinkage
+            if axis != "shrinkage":
+                chosen = float(np.median(deployed.noise.strengths[columns]))
             curves.append(Curve(axis, strengths, tuple(map(gains.__getitem__, strengths)), chosen))
         return tuple(curves)
 
@@ -137,7 +148,9 @@ class Search:
     def _setting(self, point: _Point) -> Setting:
         start = self.space.start
         shared = np.where(self._numeric, point.alpha, point.beta)
-        noise = start.noise.at(np.where(self.space.free, shared, start.noise.strengths), point.scale)
+        noise = start.noise.at(
+            np.where(self.space.free, shared, start.noise.strengths), point.scale
+        )
         return Setting(noise, float(point.shrinkage) or start.shrinkage)
 
     def _with(self, v: int, strength: float) -> Setting:

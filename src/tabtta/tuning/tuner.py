@@ -1,6 +1,7 @@
 """From honest predictions to a setting, with an honest estimate of its gain."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,13 @@ MIN_GROUPS = 5
 # Widths by column need this many rows outside the largest class, or rows of a regression.
 COLUMN_ROWS = 500
 COLUMN_MINORITY = 1500
+# They gain much in regression and little in classification, where a forest also trains faster.
 MAX_COLUMNS = 16
+MAX_CLASSIFIER_COLUMNS = 5
 # The share of log-loss or squared error that a better ranking may cost.
 TOLERANCE = 0.005
-BACK_OFF = 0.7
+BACK_OFF = (1, 0.7, 0.45, 0.25)
+SPREADABLE = (5.0,)
 
 
 @dataclass(frozen=True)
@@ -72,10 +76,11 @@ def tune(honest: Honest, data: Labelled, space: Space, scoring: Any, n_threads: 
     search.shared()
     enough = _minority(y) >= COLUMN_MINORITY if objective.classify else len(y) >= COLUMN_ROWS
     if honest.is_cheap and enough:
-        search.by_column([v for v in _by_importance(honest) if space.free[v]][:MAX_COLUMNS])
+        most = MAX_CLASSIFIER_COLUMNS if objective.classify else MAX_COLUMNS
+        search.by_column([v for v in _by_importance(honest) if space.free[v]][:most])
 
     plain = honest.predict(Setting(noise.at(0 * noise.strengths)))
-    setting, predicted = _settle(honest, objective, space, search.setting, plain, scoring)
+    setting, predicted = _settle(honest, objective, space, search, plain, scoring)
     gains = objective.shown(predicted) - objective.shown(plain)
     if setting is not space.start:
         gains = gains - search.optimism
@@ -93,11 +98,11 @@ def tune(honest: Honest, data: Labelled, space: Space, scoring: Any, n_threads: 
         changed = float(objective.share @ (before != after))
     responses = (outputs.respond(each.raw, outputs.main) for each in (plain, predicted))
     kept = TuningPredictions(y, next(responses), next(responses), objective.share * len(y))
-    return Tuned(setting, honest.description, gain, search.curves(), changed, kept)
+    return Tuned(setting, honest.description, gain, search.curves(setting), changed, kept)
 
 
 def _settle(
-    honest: Honest, objective: Objective, space: Space, setting: Setting, plain: Predicted,
+    honest: Honest, objective: Objective, space: Space, search: Search, plain: Predicted,
     scoring: Any,
 ) -> tuple[Setting, Predicted]:  # fmt: skip
     """Calibrate the choice, and back off while what would be deployed is worse than the model.
@@ -113,19 +118,32 @@ def _settle(
         loss = fit - objective.fit_as_is(predicted)
         return judge_fit and bool(loss.mean() > TOLERANCE * -fit.mean())
 
-    for _ in range(4):
-        if not (setting.noise.strengths[space.free].any() or (space.shrinkage and setting.shrinkage)):
-            break
+    for setting in _choices(honest, space, search):
         if space.calibration:
             calibrated, predicted = calibrate(honest, objective, setting, plain)
             if not harms(predicted):
                 return calibrated, predicted
         if not harms(predicted := honest.predict(setting)):
             return setting, predicted
-        milder = np.where(space.free, setting.noise.strengths * BACK_OFF, setting.noise.strengths)
-        shrinkage = setting.shrinkage * BACK_OFF if space.shrinkage else setting.shrinkage
-        setting = replace(setting, noise=setting.noise.at(milder), shrinkage=shrinkage)
     return space.start, plain if space.start.is_plain else honest.predict(space.start)
+
+
+def _choices(honest: Honest, space: Space, search: Search) -> Iterator[Setting]:
+    """The search's choice, and then those near it that are easier to calibrate, best first."""
+    chosen = search.setting
+    strengths, searched = chosen.noise.strengths, space.shrinkage * chosen.shrinkage
+    if not (strengths[space.free].any() or searched):
+        return
+    yield chosen
+    # Pure leaves cannot be spread out again, and shrunken ones can.
+    more = SPREADABLE if space.shrinkage and honest.subject.is_forest else ()
+    shrinkages = [chosen.shrinkage, *(s for s in more if s > chosen.shrinkage)]
+    near = [
+        Setting(chosen.noise.at(np.where(space.free, factor, 1) * strengths), shrinkage)
+        for factor in (BACK_OFF if strengths[space.free].any() else (1,))
+        for shrinkage in shrinkages
+    ]
+    yield from search.ranked(near[1:])
 
 
 def _minority(y: Array) -> int:

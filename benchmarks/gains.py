@@ -1,0 +1,226 @@
+"""What TTA gains with its defaults, on held-out folds, beside its rivals.
+
+    python benchmarks/gains.py DATA                  # every study; resumes where it stopped
+    python benchmarks/gains.py DATA --study credit --match hmeq
+
+DATA holds credit/ and other/, with one Parquet file a table and the label in `target`. Each
+fold's model, and its scores, are kept in --cache. The result is benchmarks/results/gains.csv.
+"""
+
+import argparse
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+import tabtta
+from tabtta.evaluation import make_model, retrain_forest
+from tabtta.evaluation.fold import article_protocol
+from tabtta.evaluation.outputs import Target
+from tabtta.evaluation.rows import check_rows
+from tabtta.metrics import METRICS
+from tabtta.tuning.folds import make_folds
+
+REGRESSION = {"abalone", "california", "concrete", "cpu_act", "diamonds"}
+SMALL_CREDIT = ["australian", "credit_data", "german", "hmeq", "lendingclub", "polish_5year"]
+RESULTS = Path(__file__).parent / "results" / "gains.csv"
+
+
+@dataclass(frozen=True)
+class Run:
+    study: str
+    table: str
+    model: str
+    methods: tuple[str, ...] = ("tta",)
+    rows: int = 0  # train on only this many
+    flipped: int = 0  # the percentage of training labels that are redrawn
+
+    @property
+    def name(self) -> str:
+        return (
+            self.table + f"@{self.rows}" * bool(self.rows) + f"~{self.flipped}" * bool(self.flipped)
+        )
+
+
+def runs(data: Path) -> Iterator[Run]:
+    credit, other = (
+        sorted(p.stem for p in (data / d).glob("*.parquet")) for d in ("credit", "other")
+    )
+    for table in credit:
+        yield Run("credit", table, "forest", ("tta", "noise", "shrinkage", "retrained", "article"))
+        yield from (Run("credit", table, model) for model in ("lightgbm", "xgboost"))
+        yield from (Run("stopped", table, f"{m}-stopped") for m in ("lightgbm", "xgboost"))
+    for table in other:
+        yield from (Run("other", table, model) for model in ("forest", "lightgbm"))
+    for table in SMALL_CREDIT:
+        yield from (Run("families", table, m) for m in ("extra-trees", "histgb", "linear", "mlp"))
+    for model in ("forest", "lightgbm"):
+        yield from (Run("size", "taiwan", model, rows=n) for n in (500, 2000, 8000))
+        yield from (Run("labels", "hmeq", model, flipped=share) for share in (20, 50))
+
+
+def load(data: Path, table: str) -> tuple[pd.DataFrame, np.ndarray]:
+    frame = pd.read_parquet(next(data.glob(f"*/{table}.parquet")))
+    return frame.drop(columns="target"), frame["target"].to_numpy()
+
+
+def outer_folds(X: pd.DataFrame, y: np.ndarray, table: str) -> list:
+    stratify = table not in REGRESSION
+    return make_folds(
+        X, y, n_splits=5, stratify=stratify, keep_duplicates_together=True, random_state=23
+    )
+
+
+def cached(path: Path, make: Callable[[], object]) -> object:
+    if not path.exists():
+        made = make()
+        joblib.dump(made, draft := path.with_suffix(".draft"))
+        draft.replace(path)
+        return made
+    return joblib.load(path)
+
+
+def timed(make: Callable[[], object]) -> tuple[object, float]:
+    start = time.process_time()
+    return make(), time.process_time() - start
+
+
+def fit(name: str, X: pd.DataFrame, y: np.ndarray, task: str, **params: object) -> object:
+    """A stopped model finds its number of trees on a fifth of the rows, then trains on all."""
+    model = make_model(name.removesuffix("-stopped"), X, task, n_jobs=1)
+    final = model[-1].set_params(**params)
+    if name.endswith("-stopped"):
+        X_fit, X_stop, y_fit, y_stop = train_test_split(
+            model[0].fit_transform(X), y, test_size=0.2, stratify=y, random_state=0
+        )
+        quiet = {"verbose": False} if name.startswith("xgboost") else {}
+        final.set_params(n_estimators=2000, learning_rate=0.05, early_stopping_rounds=50)
+        final.fit(X_fit, y_fit, eval_set=[(X_stop, y_stop)], **quiet)
+        best = final.best_iteration + 1 if quiet else final.best_iteration_
+        final.set_params(n_estimators=best, early_stopping_rounds=None)
+    return model.fit(X, y)
+
+
+def run_fold(run: Run, k: int, X: pd.DataFrame, y: np.ndarray, fold: tuple, cache: Path) -> dict:
+    train, test = fold
+    generator = np.random.default_rng(k)
+    train = np.sort(generator.choice(train, run.rows, replace=False)) if run.rows else train
+    X_train, y_train, X_test = X.iloc[train], y[train], X.iloc[test]
+    if run.flipped:
+        redrawn = generator.random(len(train)) < run.flipped / 100
+        y_train = np.where(redrawn, generator.permutation(y_train), y_train)
+    task = "regression" if run.table in REGRESSION else "classification"
+
+    def fitted(label: str, **params: object) -> tuple:
+        def make() -> tuple:
+            return timed(lambda: fit(run.model, X_train, y_train, task, **params))
+
+        return cached(cache / f"{run.name}-{label}-{k}.joblib", make)
+
+    model, seconds = fitted(run.model)
+    target = Target.of(model, getattr(model, "classes_", ()))
+    known = np.isin(y[test], target.classes) if task == "classification" else slice(None)
+    X_test = X_test[known]
+    found = {"y": target.encode(y[test][known]), "plain": target.predict(model, X_test)}
+    for method in run.methods:
+        if method == "article":
+            found[method] = article_protocol(
+                model, target, check_rows(X_train, y_train, task, None), X_test
+            )
+            continue
+        if method == "retrained":
+            rival = retrain_forest(
+                model, X_train, y_train, keep_duplicates_together=False,
+                fit=lambda size: fitted(f"leaf{size}", min_samples_leaf=size)[0],
+            )  # fmt: skip
+        else:
+            params = {
+                "noise": {"shrinkage": 0},
+                "shrinkage": {"alpha": 0, "beta": 0, "shrinkage": "search"},
+            }.get(method, {})
+            rival, tuning = timed(lambda p=params: tabtta.wrap(model, X_train, y_train, **p))
+            if method == "tta":
+                gain = rival.summary().gain
+                found |= {"cost": tuning / seconds, "estimate": gain.estimate if gain else 0.0}
+        found[method] = target.predict(rival, X_test)
+    return found
+
+
+def summarise(run: Run, folds: list[dict]) -> Iterator[dict]:
+    """Gains as means over folds with their standard errors; losses' gains are in per cent."""
+
+    def measure(metric: str, y: np.ndarray, output: np.ndarray) -> float:
+        return METRICS[metric].measure(y, output, np.ones(len(y))).value
+
+    def each(metric: str, method: str) -> np.ndarray:
+        return np.array([measure(metric, fold["y"], fold[method]) for fold in folds])
+
+    regression, binary = run.table in REGRESSION, folds[0]["plain"].shape[1] == 2
+    metric = "r2" if regression else "auc" if binary else "accuracy"
+    for method in run.methods:
+        row = {"study": run.study, "table": run.name, "model": run.model, "method": method}
+        row |= {"metric": metric, "plain": each(metric, "plain").mean()}
+        gains = {"gain": each(metric, method) - each(metric, "plain")}
+        if regression:
+            gains["loss_pct"] = 100 * (1 - (each("rmse", method) / each("rmse", "plain")) ** 2)
+        else:
+            gains["loss_pct"] = 100 * (1 - each("log_loss", method) / each("log_loss", "plain"))
+            gains["accuracy"] = each("accuracy", method) - each("accuracy", "plain")
+        for name, values in gains.items():
+            row |= {name: values.mean(), f"{name}_se": values.std(ddof=1) / np.sqrt(len(values))}
+        if method == "tta":
+            row |= {key: np.mean([fold[key] for fold in folds]) for key in ("estimate", "cost")}
+        if method == "article":
+            pooled = {
+                key: np.concatenate([f[key] for f in folds]) for key in ("y", "plain", method)
+            }
+            for key in ("plain", method):
+                row[f"pooled_{key}"] = measure(metric, pooled["y"], pooled[key])
+        yield row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--cache", type=Path, default=Path(".cache/gains"))
+    parser.add_argument("--study", nargs="*", help="only these studies")
+    parser.add_argument("--match", default="", help="a pattern for TABLE-MODEL")
+    options = parser.parse_args()
+    (scores := options.cache / "scores").mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore")
+
+    rows = []
+    for run in runs(options.data):
+        label = f"{run.name}-{run.model}"
+        if (options.study and run.study not in options.study) or not re.search(
+            options.match, label
+        ):
+            continue
+        X, y = load(options.data, run.table)
+        folds = [
+            cached(
+                scores / f"{label}-{k}.joblib",
+                lambda given=(run, k, X, y, fold, options.cache): run_fold(*given),
+            )
+            for k, fold in enumerate(outer_folds(X, y, run.table))
+        ]
+        for row in summarise(run, folds):
+            rows.append(row)
+            print(
+                f"{label:34} {row['method']:10} {row['gain']:+.4f} {row['loss_pct']:+5.1f}%",
+                flush=True,
+            )
+    if not (options.study or options.match):
+        RESULTS.parent.mkdir(exist_ok=True)
+        pd.DataFrame(rows).to_csv(RESULTS, index=False, float_format="%.5g")
+
+
+if __name__ == "__main__":
+    main()
