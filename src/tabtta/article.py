@@ -123,7 +123,7 @@ def _is_dummy(table: Table, position: int) -> bool:
 def _deviations(table: Table, reference: Any, positions: list[int]) -> Array:
     rows = table
     if reference is not None:
-        rows = align(as_table(reference), table.names, table.shape[1], "the model")
+        rows = align(as_table(reference), table.names, table.shape[1], "the model", "reference")
     if positions and len(rows) < 2:
         raise ValueError(
             f"A standard deviation needs at least 2 rows, and there are {len(rows)}. "

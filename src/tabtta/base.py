@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
@@ -15,7 +15,7 @@ from tabtta._typing import Array
 from tabtta.columns.table import Table, as_table, is_a
 from tabtta.describing import describe
 from tabtta.engines.setting import Setting
-from tabtta.models.fitting import fit
+from tabtta.models.fitting import fit, unfitted_copy
 from tabtta.models.members import frozen, members, require_fitted, thawed
 from tabtta.models.outputs import Response, declared_kind
 from tabtta.models.pipelines import private_copy
@@ -120,6 +120,8 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
             models = require_fitted(self.estimator)
             self._require_kind(models[0])
             table = in_model_order(models[0], table)
+            if any(in_model_order(each, table) is not table for each in models[1:]):
+                raise ValueError("The fold models must all take their columns in one order.")
         elif labels is None:
             raise ValueError(
                 "Fitting the estimator requires y to be passed, but the target y is None. "
@@ -129,7 +131,9 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
             self._require_kind(self.estimator)
             if self._classifies and len(np.unique(labels)) < 2:
                 raise ValueError("y holds only one class, and a classifier needs two.")
-            models = [fit(clone(self.estimator), private_copy(table.native), labels, weight)]
+            models = [
+                fit(unfitted_copy(self.estimator), private_copy(table.native), labels, weight)
+            ]
             options = replace(options, rows="train")
 
         folds = isinstance(thawed(self.estimator), list | tuple)

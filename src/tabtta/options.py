@@ -97,8 +97,11 @@ class Options:
         one_hot = self.one_hot or ()
         pairs = one_hot.items() if isinstance(one_hot, Mapping) else ((None, g) for g in one_hot)
         groups = [(name, find("one_hot", group)) for name, group in pairs]
+        flat = not isinstance(one_hot, Mapping) and any(
+            np.ndim(g) == 0 for g in one_hot if not isinstance(g, set)
+        )
         grouped = [j for _, group in groups for j in group]
-        if len(set(grouped)) < len(grouped) or any(len(group) < 1 for _, group in groups):
+        if len(set(grouped)) < len(grouped) or flat or not all(group for _, group in groups):
             raise ValueError("one_hot must list groups of columns, with each column in only one.")
         find.groups = {name or group_name([names[j] for j in g]): g for name, g in groups}
 

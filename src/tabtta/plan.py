@@ -16,6 +16,7 @@ from tabtta.engines.setting import Calibration, Setting
 from tabtta.models.outputs import Outputs
 from tabtta.noise.draws import stratified
 from tabtta.noise.law import Noise
+from tabtta.options import MAX_COPIES
 from tabtta.summary import Summary
 
 FORMAT = "tabtta-plan"
@@ -102,8 +103,8 @@ class Plan:
         calibration = _typed(Calibration | None, state["calibration"])
         merge = _typed(Literal["mean", "median", "vote"] | None, state["average"]) or average
         sampling = Sampling(field(Sampling, "n_copies"), merge, field(Sampling, "original_weight"))
-        if merge is None or sampling.n_copies < 1:
-            raise ValueError("the average or the number of copies is missing")
+        if merge is None or not 1 <= sampling.n_copies <= MAX_COPIES:
+            raise ValueError("the average is missing, or the number of copies is out of range")
         setting = Setting(noise, field(Setting, "shrinkage"), calibration)
         named = ("noise_at", "outputs", "engine", "on_leaves", "summary")
         rest = {name: field(Plan, name) for name in named}
@@ -114,6 +115,8 @@ def _require_sound(noise: Noise) -> None:
     """The kernels trust these sizes, and do not check their indices."""
     variables, width = noise.schema.variables, len(noise.schema.columns)
     strengths = noise.strengths
+    if not 0 <= noise.seed < 2**32:
+        raise ValueError("the seed is out of range")
     if (
         strengths.shape != (len(variables),)
         or not (np.isfinite(strengths) & (strengths >= 0)).all()

@@ -156,7 +156,7 @@ def _schemas(
     if data.reference is not None:
         rows, weight = as_table(data.reference), None
         require_usable(rows, "reference")
-        rows = align(rows, table.names, table.shape[1], "the model")
+        rows = align(rows, table.names, table.shape[1], "the model", "reference")
         if (rows.names is None) != (table.names is None):
             raise ValueError("reference and X must both be data frames, or both be arrays.")
 

@@ -217,8 +217,10 @@ def _pool(values: Array, series: Any) -> Any:
     if isinstance(dtype, pd.CategoricalDtype):
         # A batch may list only the levels that it has.
         new = pd.Index(values.tolist())
-        own = own.add_categories(new[~new.isin(dtype.categories)].unique())
-        codes = np.concatenate([own.categories.get_indexer(new), own.codes])
+        if (lacking := (places := dtype.categories.get_indexer(new)) < 0).any():
+            own = own.add_categories(new[lacking].unique())
+            places = own.categories.get_indexer(new)
+        codes = np.concatenate([places, own.codes])
         return pd.Categorical.from_codes(codes, dtype=own.dtype)
     if isinstance(dtype, np.dtype) and dtype.kind == "O":
         held = types.infer_dtype(own, skipna=True)

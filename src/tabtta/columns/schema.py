@@ -95,14 +95,16 @@ def is_frozen(x: Array, special: tuple[float, ...]) -> Array:
     return frozen
 
 
-def align(table: Table, names: tuple[str, ...] | None, width: int, owner: str) -> Table:
+def align(
+    table: Table, names: tuple[str, ...] | None, width: int, owner: str, argument: str = "X"
+) -> Table:
     """The table with its columns in the expected order, matched by name where both have names."""
     found = table.names
     if names is None or found is None:
         if table.shape[1] != width:
             raise ValueError(
-                f"X has {table.shape[1]} features, but {owner} is expecting {width} features "
-                "as input."
+                f"{argument} has {table.shape[1]} features, but {owner} is expecting {width} "
+                "features as input."
             )
         return table
     if found == names:
@@ -115,7 +117,7 @@ def align(table: Table, names: tuple[str, ...] | None, width: int, owner: str) -
     }
     if any(problems.values()):
         told = " and ".join(f"{verb} {listing(bad)}" for verb, bad in problems.items() if bad)
-        raise ValueError(f"X {told}. Pass exactly the columns that {owner} was fitted on.")
+        raise ValueError(f"{argument} {told}. Pass exactly the columns that {owner} was fitted on.")
     return table.select([places[name] for name in names])
 
 

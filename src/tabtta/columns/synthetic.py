@@ -11,6 +11,8 @@ from tabtta._typing import Array
 from tabtta.columns.schema import Category, Numeric, Schema, Variable
 from tabtta.columns.table import Change, Column, Table, as_table
 
+_BOXED: dict[str, Any] = {"boolean": bool, "integer": int}
+
 
 def n_states(variable: Variable) -> int:
     """How many training values or levels a variable has."""
@@ -70,5 +72,6 @@ def _cell(column: Column) -> Any:
         return pd.Categorical([column.example], categories=column.categories)
     if column.example is None:
         return pd.Series([np.nan], dtype=float if column.storage else object)
-    boxed = column.storage is None and isinstance(column.example, bool)  # booleans with gaps
-    return pd.Series([column.example], dtype=object if boxed else column.storage)
+    if column.storage is None and column.dtype in _BOXED:
+        return pd.Series([_BOXED[column.dtype](column.example)], dtype=object)
+    return pd.Series([column.example], dtype=column.storage)

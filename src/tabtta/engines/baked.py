@@ -99,7 +99,7 @@ class BakedEngine:
         variants["lane"] = restated.lane_of[variants["feature"]]
         packed = categorical[variants["feature"]]
         variants["shift"] = np.where(packed, 2 * ((np.cumsum(packed) - 1) % 16), -1)
-        self.prepare = WordWriter(restated.read, variants)
+        self.prepare = WordWriter(restated.read.column_by_column(), variants)
         self._shift = variants["shift"].copy()
         self._nodes, self._order = _lay_out(trees.offsets, trees.left, trees.right, variant)
         self._arranged: tuple[Array, Array] | None = None

@@ -5,6 +5,8 @@ take exactly the routes that the model gives them. All that noise needs is which
 of a raw column fall left of each split, and that is learnt by sending those values through.
 """
 
+from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -56,6 +58,15 @@ class RowReader:
         leaders = [v.columns[0] if isinstance(v, Dummies) else j for j, v in
                    zip(self._numbered, described, strict=True)]  # fmt: skip
         self._leader = np.array([self.lane[j] for j in leaders], np.int64)
+
+    def column_by_column(self) -> "RowReader":
+        """A reader for which a gap in one dummy does not freeze the rest of its group.
+
+        An exported forest cannot look across columns, and must predict as the baked one does.
+        """
+        reader = copy(self)
+        reader._leader = np.arange(len(self._leader))
+        return reader
 
     def __call__(self, table: Table) -> Rows:
         features = np.ascontiguousarray(self.encode(transform(self.steps, table.native)).T)
@@ -135,17 +146,32 @@ class Restated:
         if needed.sum() > _MAX_IMAGE_CELLS:
             raise Unreadable("it splits on too many dummies of a column with very many levels")
         images: dict[int, list[Array]] = {int(f): [] for f in moving}
-        step = max(16, _PROBE_CELLS // max(self.model.n_features, len(self.schema.columns)))
-        for start in range(0, needed.max(initial=0), step):
-            places = np.arange(start, min(start + step, needed.max()))
-            probe = rows_in_states(self.schema, np.minimum(places, sizes[:, None] - 1))
-            try:
-                features = self.model.encode(transform(self.steps, probe))
-            except (ValueError, TypeError) as error:
-                raise Unreadable(f"it refuses some training values ({error})") from error
-            for f, size in zip(moving[needed > start], needed[needed > start], strict=True):
-                images[int(f)].append(features[: size - start, f].astype(np.float64))
+        start = 0
+        try:
+            for features in self._features_in_turn(sizes, int(needed.max(initial=0))):
+                for f, size in zip(moving[needed > start], needed[needed > start], strict=True):
+                    images[int(f)].append(features[: size - start, f].astype(np.float64))
+                start += len(features)
+        except (ValueError, TypeError) as error:
+            raise Unreadable(f"it refuses some training values ({error})") from error
         return {f: np.concatenate(pieces) for f, pieces in images.items()}
+
+    def _features_in_turn(self, sizes: Array, n_rows: int) -> Iterator[Array]:
+        """The features of rows whose i-th has every variable in its i-th state, or its last."""
+        raw_step = max(16, _PROBE_CELLS // len(self.schema.columns))
+        dense_step = step = min(raw_step, max(16, _PROBE_CELLS // self.model.n_features))
+        start = 0
+        while start < n_rows:
+            places = np.arange(start, start := min(start + step, n_rows))
+            probe = rows_in_states(self.schema, np.minimum(places, sizes[:, None] - 1))
+            features = transform(self.steps, probe)
+            if not sparse.issparse(features):
+                yield self.model.encode(features)
+                continue
+            # An encoder of many levels is slow to call, and its sparse output takes little room.
+            step, features = raw_step, features.tocsr()
+            for first in range(0, len(places), dense_step):
+                yield self.model.encode(features[first : first + dense_step])
 
 
 def dense(features: Any) -> Array:

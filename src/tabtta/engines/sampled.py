@@ -43,12 +43,8 @@ class Sampler:
 
     def each_copy(self, table: Table) -> Array:
         """The raw output (copies, rows, columns)."""
-        raw, n_copies = self.raw(self.copier(table)), self.copier.n_copies
-        if len(raw) != n_copies * len(table):
-            raise ValueError(
-                f"The model gave {len(raw)} predictions for {n_copies * len(table)} rows."
-            )
-        return raw.reshape(n_copies, len(table), -1)
+        raw = self.raw(self.copier(table))
+        return raw.reshape(self.copier.n_copies, len(table), raw.shape[1])
 
     def __call__(self, table: Table, n_threads: int = 1) -> Array:
         averaged = self._merge(self.each_copy(table))

@@ -1,6 +1,7 @@
 """Fitting fresh copies of a model."""
 
 import contextlib
+import copy
 import io
 import json
 import warnings
@@ -27,6 +28,20 @@ def last_step(model: Any) -> tuple[str, Any]:
         name, model = model.steps[-1]
         prefix += f"{name}__"
     return prefix, model
+
+
+def unfitted_copy(model: Any) -> Any:
+    """scikit-learn's clone, which by itself refuses a CatBoost model with ``cat_features``."""
+    if library(model) == "catboost":
+        return type(model)(**copy.deepcopy(model.get_params()))
+    if library(last_step(model)[1]) != "catboost":
+        return clone(model)
+    twin = copy.copy(model)
+    twin.steps = [
+        (name, step if step is None or isinstance(step, str) else unfitted_copy(step))
+        for name, step in model.steps
+    ]
+    return twin
 
 
 def takes_weights(model: Any) -> bool:
@@ -66,7 +81,7 @@ def fit_like(model: Any, X: Any, y: Array, weight: Array | None, seed: int) -> A
         if is_bare_booster(model):
             train = _train_lightgbm if library(model) == "lightgbm" else _train_xgboost
             return train(model, X, y, weight)
-        twin = clone(model)
+        twin = unfitted_copy(model)
         unseeded = [k for k, v in twin.get_params().items() if _is_seed(k) and v is None]
         twin.set_params(**dict.fromkeys(unseeded, seed))
         params, arguments = _as_fitted(split(model)[1])
@@ -100,7 +115,7 @@ def _as_fitted(final: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         name = next((k for k in ("n_estimators", *_LIGHTGBM_ROUNDS) if k in given), "iterations")
         params = {name: final.tree_count_, "allow_writing_files": False, "use_best_model": False}
         params["eta" if "eta" in given else "learning_rate"] = final.learning_rate_
-        declared = final.get_cat_feature_indices()
+        declared = "cat_features" not in given and final.get_cat_feature_indices()
         return params, {"cat_features": declared} if declared else {}
     return {}, {}
 

@@ -200,13 +200,22 @@ def _categories(step: Any) -> Iterator[tuple[int, Sequence[Any]]]:
         positions = [i for i, kind in enumerate(booster.feature_types or ()) if kind == "c"]
         stored = booster.get_categories(export_to_arrow=True).to_arrow() if positions else []
         for i in positions:
-            yield i, stored[i][1].to_pylist() if stored and stored[i][1] is not None else ()
+            yield i, _xgboost_levels(stored[i][1]) if stored else ()
     elif family == "catboost":
         yield from ((i, ()) for i in step.get_cat_feature_indices())
     elif family == "histogram" and step.is_categorical_ is not None:
         encoder = step._preprocessor.named_transformers_["encoder"]
         for i, levels in zip(step.is_categorical_.nonzero()[0], encoder.categories_, strict=True):
             yield int(i), levels.tolist()
+
+
+def _xgboost_levels(stored: Any) -> Sequence[Any]:
+    """Nothing if any label is not ASCII: XGBoost then cuts the labels at the wrong places."""
+    if stored is None:
+        return ()
+    if "string" in str(stored.type) and not b"".join(stored.cast("binary").to_pylist()).isascii():
+        return ()
+    return list(stored.to_pylist())
 
 
 def _lightgbm_categories(booster: Any) -> Iterator[tuple[int, Sequence[Any]]]:

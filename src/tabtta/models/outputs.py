@@ -72,7 +72,7 @@ class Outputs:
 
 def own_response(model: Any, outputs: Outputs, response: Response, X: Any) -> Array:
     """The model's own answer, in the form that `Outputs.respond` gives."""
-    return _ask(model, outputs, response, private_copy(X))
+    return _one_a_row(_ask(model, outputs, response, private_copy(X)), X)
 
 
 def _ask(model: Any, outputs: Outputs, response: Response, X: Any) -> Array:
@@ -99,7 +99,13 @@ def own_raw(model: Any, outputs: Outputs, X: Any) -> Array:
         block = _margin(model, rows) if part == "margin" else _ask(model, outputs, part, rows)
         assert block is not None
         blocks.append(block[:, -width:])
-    return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+    return _one_a_row(blocks[0] if len(blocks) == 1 else np.hstack(blocks), X)
+
+
+def _one_a_row(answer: Array, X: Any) -> Array:
+    if len(answer) != X.shape[0]:
+        raise ValueError(f"The model gave {len(answer)} predictions for {X.shape[0]} rows.")
+    return answer
 
 
 def gives_probabilities(model: Any) -> bool:

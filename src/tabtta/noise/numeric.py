@@ -19,6 +19,7 @@ ScaleName = Literal["rank", "std"]
 
 # Shifts have the triweight density, which at unit variance ends three units from zero.
 REACH = 3.0
+_SEARCHES = 256
 
 
 def unit_shifts(uniform: Array) -> Array:
@@ -52,9 +53,22 @@ def count_below(ordered: Array, x: float) -> int:
 @kernel
 def locate(values: Array, x: Array, cells: Array) -> None:
     """Find the cell of each x: 2k + 1 if it is ``values[k]``, and 2k in the gap below that."""
-    for i in range(len(x)):
-        k = count_below(values, x[i])
-        cells[i] = 2 * k + (values[min(k, len(values) - 1)] == x[i])
+    # Many binary searches take each step together, so that no load waits for the one before.
+    found = np.empty(min(len(x), _SEARCHES), np.uint32)
+    for first in range(0, len(x), _SEARCHES):
+        block, out = x[first : first + _SEARCHES], cells[first : first + _SEARCHES]
+        for i in range(len(block)):
+            found[i] = 0
+        size = len(values)
+        while size > 1:
+            half = np.uint32(size >> 1)
+            ahead = values[half:]
+            for i in range(len(block)):
+                found[i] += half * np.uint32(ahead[found[i]] <= block[i])
+            size -= size >> 1
+        for i in range(len(block)):
+            nearest = values[found[i]]
+            out[i] = 2 * np.int64(found[i]) + (block[i] >= nearest) + (block[i] > nearest)
 
 
 @dataclass(frozen=True)
