@@ -22,8 +22,9 @@ from tabtta.noise.law import Noise
 from tabtta.noise.numeric import REACH, triweight_cdf
 
 # Rows are taken in blocks, one row a vector lane, so that a block's table stays in cache.
-_TABLE_BYTES = 1 << 21
+_TABLE_BYTES = 1 << 23
 _ZERO, _ONE, _TINY = np.float32(0), np.float32(1), np.float32(1e-30)
+_FAR, _LOWEST, _HIGHEST = np.float32(1e30), np.int32(-(2**31)), np.int32(2**31 - 1)
 
 
 @dataclass(frozen=True)
@@ -59,18 +60,23 @@ class ExactEngine:
         (scores, score_starts), (up, starts), down = restated.scales(noise)
 
         # The last entry serves the features that no variable moves.
-        rates = np.zeros(len(numeric) + 1, np.float32)
+        rates = np.zeros(len(numeric) + 1)
         for v in np.flatnonzero(noise.strengths):
-            width = max(REACH * noise.strengths[v], 1e-30)
+            width = max(REACH * noise.strengths[v], 1e-12)
             rates[v] = 1 / width if numeric[v] else noise.redraw_of(v).rate
 
         shifted = questions[questions["kind"] == SHIFTED]
-        places = starts[restated.variable_of[shifted["feature"]]] + shifted["first"]
+        variables = restated.variable_of[shifted["feature"]]
+        places = starts[variables] + shifted["first"]
+        # Scores and edges are in units of the kernel's reach.
+        unit = np.where(rates > 0, rates, 1)
+        scores = scores * np.repeat(unit[:-1], np.diff(score_starts))
+        up, down = up[places] * unit[variables], down[places] * unit[variables]
         edges = np.zeros((2, len(questions)), np.float32)
         # Rounded outward, so that single precision cannot put a row on its own edge.
         edges[:, questions["kind"] == SHIFTED] = [
-            np.nextafter(up[places].astype(np.float32), np.float32(np.inf)),
-            np.nextafter(down[places].astype(np.float32), np.float32(-np.inf)),
+            np.nextafter(up.astype(np.float32), np.float32(np.inf)),
+            np.nextafter(down.astype(np.float32), np.float32(-np.inf)),
         ]
 
         # Single precision holds a leaf's distance from its tree's mean; the means stay double.
@@ -85,12 +91,23 @@ class ExactEngine:
 
         arguments = (
             questions, edges, program.shares[int(noise.category_law == "flip")], trees.sets,
-            restated.lane_of, restated.is_numeric, rates[restated.variable_of],
+            restated.lane_of, restated.is_numeric, rates[restated.variable_of].astype(np.float32),
             scores.astype(np.float32), score_starts[restated.variable_of],
             program.steps, program.step_offsets, trees.output,
             np.ascontiguousarray(centred.T, np.float32),
         )  # fmt: skip
         return Expectation(arguments, base, program)
+
+
+@kernel
+def _halves(x: float) -> tuple[np.int32, np.int32]:
+    """Two integers that sort, first and then second, as the float does.
+
+    Comparing doubles would halve the width of every vector in the loop that does it.
+    """
+    bits = np.float64(x + 0.0).view(np.int64)  # adding zero turns -0 into 0
+    bits ^= (bits >> 63) & 0x7FFFFFFFFFFFFFFF
+    return np.int32(bits >> 32), np.int32(bits ^ 0x80000000)
 
 
 @kernel
@@ -102,71 +119,91 @@ def _expect(
 ) -> None:  # fmt: skip
     """Add each tree's expected value for rows ``start:stop`` to ``out`` (outputs, rows)."""
     lanes = table.shape[1]
-    x = np.empty((len(features), lanes))
-    # A number's score, NaN if it stays; a level's chance of being redrawn.
-    state = np.empty((len(features), lanes), np.float32)
+    keys, state = np.empty((3, lanes), np.int32), np.empty((2, lanes), np.float32)
     for first in range(start, stop, lanes):
         n = min(lanes, stop - first)
-        for f in range(len(features)):
-            row = features[f, first : first + n]
+        x = np.empty(n)
+        for i in range(n):
+            table[NEVER, i], table[ALWAYS, i] = 0, 1
+        # Questions come variable by variable, and mostly feature by feature.
+        q = 2
+        while q < len(questions):
+            f = questions[q].feature
+            given, cell = features[f, first : first + n], cells[max(lane_of[f], 0), first:]
             for i in range(n):
-                x[f, i] = row[i]
-            if lane_of[f] < 0:
-                continue
-            cell = cells[lane_of[f], first : first + n]
-            if is_numeric[f]:
-                for i in range(n):
-                    moves = cell[i] >= 0 and rate[f] > 0
-                    state[f, i] = scores[score_start[f] + cell[i]] if moves else np.nan
-            else:
-                for i in range(n):
-                    state[f, i] = rate[f] if cell[i] >= 0 else 0
-        _answer(questions, edges, shares, sets, rate, x, state, n, table)
+                x[i] = given[i]
+            _load(x, cell, is_numeric[f], rate[f], scores[score_start[f] :], keys, state)
+            q = _answer(questions, q, edges, shares, sets, x, keys, state, table)
         for k in range(len(value)):
             _sweep(steps, step_offsets, output, k, value[k], len(questions), n, table, out, first)
 
 
 @kernel
+def _load(
+    x: Array, cell: Array, numeric: bool, rate: float, scores: Array, keys: Array, state: Array
+) -> None:
+    """Get one feature of a block ready.
+
+    The keys are its high half with NaN on top, the same with NaN at the bottom, and its low half.
+    A number's state is its score as seen from the left and from the right: one that never moves
+    is out of reach of both. A level's state is its chance of being redrawn.
+    """
+    for i in range(len(x)):
+        high, keys[2, i] = _halves(x[i])
+        keys[0, i] = _HIGHEST if np.isnan(x[i]) else high
+        keys[1, i] = _LOWEST if np.isnan(x[i]) else high
+    for i in range(len(x)):
+        moves = (cell[i] >= 0) & (rate > 0)
+        if numeric:
+            score = scores[np.uint64(max(cell[i], 0))]
+            state[0, i], state[1, i] = score if moves else -_FAR, score if moves else _FAR
+        else:
+            state[0, i] = rate if moves else 0
+
+
+@kernel
 def _answer(
-    questions: Array, edges: Array, shares: Array, sets: Array, rate: Array, x: Array,
-    state: Array, n: int, table: Array,
-) -> None:  # fmt: skip
-    """Fill the table of probabilities.
+    questions: Array, q: int, edges: Array, shares: Array, sets: Array, x: Array, keys: Array,
+    state: Array, table: Array,
+) -> int:  # fmt: skip
+    """Fill the table from question q on, as long as the feature is the same. Gives the next q.
 
     A shifted number goes left with chance ``F((edge - score) / alpha)``, where the edge is the
     one that the row must cross. A set of levels has chance ``(1 - b) [own level in it] + b share``.
     """
-    for i in range(n):
-        table[NEVER, i], table[ALWAYS, i] = 0, 1
-    for q in range(2, len(questions)):
+    n, feature = len(x), questions[q].feature
+    while q < len(questions) and questions[q].feature == feature:
         question = questions[q]
-        kind, f, threshold = question.kind, np.uint64(question.feature), question.threshold
-        missing_left = question.missing_left != 0
+        kind, nan = question.kind, np.uint64(question.missing_left)
         a, b, to = np.uint64(question.first), np.uint64(question.second), np.uint64(q)
+        high, low = _halves(question.threshold)
+        above = np.int32(high + 1)
         if kind == SHIFTED:
-            up, down, inverse = edges[0, q], edges[1, q], rate[f]
+            up, down = edges[0, q], edges[1, q]
             for i in range(n):
-                left = (x[f, i] <= threshold) | (missing_left & np.isnan(x[f, i]))
-                chance = triweight_cdf(((up if left else down) - state[f, i]) * inverse)
-                table[to, i] = (_ONE if left else _ZERO) if np.isnan(state[f, i]) else chance
+                left = keys[nan, i] < (above if keys[2, i] <= low else high)
+                from_left, from_right = up - state[0, i], down - state[1, i]
+                table[to, i] = triweight_cdf(from_left if left else from_right)
         elif kind == BELOW:
             for i in range(n):
-                left = (x[f, i] <= threshold) | (missing_left & np.isnan(x[f, i]))
+                left = keys[nan, i] < (above if keys[2, i] <= low else high)
                 table[to, i] = _ONE if left else _ZERO
         elif kind == MEMBER:
             other = sets.shape[1] - 1
             for i in range(n):
-                code = np.uint64(x[f, i] if 0 <= x[f, i] < other else other)
-                table[to, i] = missing_left if np.isnan(x[f, i]) else sets[a, code]
+                code = np.uint64(x[i] if 0 <= x[i] < other else other)
+                table[to, i] = nan != 0 if np.isnan(x[i]) else sets[a, code]
         elif kind == LEVELS:
             side, before, after = np.float32(question.side), shares[a], shares[q]
             for i in range(n):
-                kept = table[a, i] - state[f, i] * before if table[b, i] == side else _ZERO
-                table[to, i] = kept + state[f, i] * after
+                kept = table[a, i] - state[0, i] * before if table[b, i] == side else _ZERO
+                table[to, i] = kept + state[0, i] * after
         else:
             for i in range(n):
                 lesser = (table[a, i] < table[b, i]) == (kind == LESSER)
                 table[to, i] = table[a, i] if lesser else table[b, i]
+        q += 1
+    return q
 
 
 @kernel

@@ -48,10 +48,22 @@ def build_program(restated: Restated) -> Program:
     for root in restated.trees.offsets[:-1].tolist():
         builder.add_tree(root)
         offsets.append(len(builder.steps))
-    steps = np.array(builder.steps, STEP)
+    steps, questions = np.array(builder.steps, STEP), np.array(builder.questions, QUESTION)
+
+    # A question builds only on earlier ones about its own variable, so sorting by variable is safe.
+    variable = restated.variable_of[questions["feature"]]
+    topic = np.where(variable >= 0, variable, len(restated.schema.variables) + questions["feature"])
+    derived = np.isin(questions["kind"], (LEVELS, LESSER, GREATER))
+    topic[:2] = -1
+    order = np.lexsort((np.where(derived, 0, questions["feature"]), derived, topic))
+    row = np.argsort(order)
+    for name in ("first", "second"):
+        questions[name][derived] = row[questions[name][derived]]
+    for name in ("chance", "low", "high"):
+        steps[name] = row[steps[name]]
     return Program(
-        np.array(builder.questions, QUESTION),
-        np.array(builder.shares, np.float32).T.copy(),
+        questions[order],
+        np.array(builder.shares, np.float32)[order].T.copy(),
         steps,
         np.array(offsets),
         int(steps["place"].max(initial=0)) + 2,
@@ -68,6 +80,7 @@ class _Builder:
         self.questions: list[tuple[Any, ...]] = [(BELOW, 0, 0, 0, 0, 0, 0.0)] * 2
         self.shares = [(0.0, 0.0), (1.0, 1.0)]
         self.rows: dict[tuple[Any, ...], int] = {}
+        self.leads: dict[int, int] = {}
         self.steps: list[tuple[int, ...]] = []
 
     def add_tree(self, root: int) -> None:
@@ -98,6 +111,10 @@ class _Builder:
             self.shares.append(shares)
         return self.rows[question]
 
+    def _lead(self, feature: int) -> int:
+        """One feature that stands for this one's variable in questions about the whole of it."""
+        return self.leads.setdefault(self.variable_of[feature], feature)
+
     def _plain(self, node: int) -> tuple[int, int, int, Any]:
         feature, threshold, missing_left, category_set, _ = self.splits[node]
         if category_set >= 0:
@@ -119,7 +136,7 @@ class _Builder:
             return row
         old, new = self.questions[bound], self.questions[row]
         if old[:2] != new[:2]:  # two features of one variable: their order depends on the row
-            return self._row(kind, 0, 0, bound, row, 0, 0.0)
+            return self._row(kind, self._lead(new[1]), 0, bound, row, 0, 0.0)
         return row if (new[-1] < old[-1]) == (kind == LESSER) else bound
 
     def _levels(self, node: int, allowed: Any) -> tuple[int, int, int, Any]:
@@ -142,6 +159,6 @@ class _Builder:
             if side or self.children[child][0] >= 0:
                 share = float(variable.frequencies @ levels)
                 flipped = float(levels.mean()) if isinstance(variable, Dummies) else share
-                question = (LEVELS, feature, 0, parent, route, side, 0.0)
+                question = (LEVELS, self._lead(feature), 0, parent, route, side, 0.0)
                 after.append((self._row(*question, shares=(share, flipped)), levels))
         return after[0][0], NEVER, parent, after
