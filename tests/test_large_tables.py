@@ -15,18 +15,17 @@ import tabtta
 from tabtta.columns.groups import find_groups
 
 N_LEVELS = 15_000
+NOISE = {"alpha": 0.3, "beta": 0.2}
 
 
-def assert_smooths_and_loads(model, X, engine, folder):
-    tta = tabtta.wrap(model, X, alpha=0.3, beta=0.2, engine=engine)
-    tta.save(folder / "plan.json")
-    found = tabtta.load(folder / "plan.json", model).predict(X[:200])
+def assert_smooths(tta, X):
+    found = tta.predict(X[:100])
     np.testing.assert_allclose(tta.predict(X[:1]), found[:1])
-    assert 0.6 < np.corrcoef(found, model.predict(X[:200]))[0, 1] < 1 - 1e-6
+    assert 0.6 < np.corrcoef(found, tta.estimator_.predict(X[:100]))[0, 1] < 1 - 1e-6
 
 
 @pytest.mark.parametrize("engine", ["sampled", "baked"])
-def test_two_thousand_columns(engine, tmp_path):
+def test_two_thousand_columns(engine):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(np.c_[rng.integers(9, size=(200, 1500)), rng.random((200, 500)) < 0.1])
     X = X.add_prefix("c")
@@ -35,7 +34,7 @@ def test_two_thousand_columns(engine, tmp_path):
         if engine == "sampled"
         else RandomForestRegressor(5, max_features=50, random_state=0)
     )
-    assert_smooths_and_loads(model.fit(X, X["c0"]), X, engine, tmp_path)
+    assert_smooths(tabtta.wrap(model.fit(X, X["c0"]), X, engine=engine, **NOISE), X)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +46,10 @@ def many_levels():
 
 
 def test_fifteen_thousand_native_levels(many_levels, tmp_path):
-    assert_smooths_and_loads(kit.LightR().fit(*many_levels), many_levels[0], "exact", tmp_path)
+    X, y = many_levels
+    model = kit.LightR().fit(X, y)
+    tabtta.wrap(model, X, engine="exact", **NOISE).save(tmp_path / "plan.json")
+    assert_smooths(tabtta.load(tmp_path / "plan.json", model), X)
 
 
 def test_fifteen_thousand_encoded_levels_are_tuned_without_being_made_dense(

@@ -24,7 +24,7 @@ def copies_of(schema, X):
 
 
 def test_each_column_gets_its_kind_or_a_reason():
-    schema = schema_of(mixed().assign(same=7, nothing=np.nan))
+    schema = schema_of(mixed().assign(same=7, nothing=np.nan, key=2**60 + np.arange(400) * 999))
     kinds = {frozenset(schema.names[j] for j in v.columns): type(v) for v in schema.variables}
     assert kinds == {
         **{frozenset([name]): Numeric for name in ("amount", "ratio", "late", "children")},
@@ -37,6 +37,7 @@ def test_each_column_gets_its_kind_or_a_reason():
         "note": "free text or identifiers",
         "same": "constant",
         "nothing": "constant",
+        "key": "integers too large to move exactly",
     }
 
 

@@ -4,11 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import mixed, native, noisy, numbers, output, preprocessed, target, tree_case
+from scipy import sparse
 from sklearn import ensemble
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    StandardScaler,
+)
 from trees import kit
 
 import tabtta
@@ -58,6 +65,17 @@ def test_leaves_that_would_swamp_single_precision_are_sampled():
     tta = tabtta.wrap(model, X, alpha=1e-6, beta=0)
     assert "single precision" in tta.summary().engine_reason
     np.testing.assert_allclose(tta.predict(X), model.predict(X))
+
+
+def test_zeros_that_a_sparse_step_turns_into_gaps_are_sampled():
+    rows = X.round()
+    columns = make_column_transformer(
+        (OneHotEncoder(), [3]), ("passthrough", [0]), sparse_threshold=1
+    )
+    model = make_pipeline(columns, kit.Xgb()).fit(rows, y)
+    tta = tabtta.wrap(model, rows, alpha=1e-6, beta=0)
+    assert "some values of 'x0' as missing" in tta.summary().engine_reason
+    np.testing.assert_allclose(tta.predict_proba(rows), model.predict_proba(rows), atol=1e-6)
 
 
 def test_a_tree_reading_that_differs_from_the_model_is_not_used(monkeypatch):
@@ -162,8 +180,6 @@ def test_category_codes_in_an_array_are_never_taken_for_labels():
 
 @pytest.mark.parametrize("make", [kit.Xgb, kit.Light, kit.Forest])
 def test_sparse_input_means_to_each_engine_what_it_means_to_the_model(make):
-    from scipy import sparse
-
     rows = sparse.csr_matrix(np.where(np.abs(X) > 0.5, X, 0))
     model = make().fit(rows, y)
     exact, sampled, slight = (

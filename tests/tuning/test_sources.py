@@ -38,7 +38,7 @@ wrap = partial(tabtta.wrap, cv=3, n_copies=8)
 OVERFITTED = {
     "tree": lambda: DecisionTreeClassifier(random_state=0).fit(X, y),
     "extra-trees": lambda: ensemble.ExtraTreesClassifier(10, random_state=0).fit(X, y),
-    "subsampled": lambda: kit.Gradient(learning_rate=1, max_depth=6, subsample=0.7).fit(X, y),
+    "subsampled": lambda: kit.Gradient(learning_rate=0.6, max_depth=8, subsample=0.7).fit(X, y),
     "histogram": lambda: kit.Hist(learning_rate=0.6, min_samples_leaf=3).fit(X, y),
     "neighbours": lambda: make_pipeline(
         StandardScaler(), KNeighborsClassifier(1, algorithm="brute")
@@ -106,7 +106,7 @@ def test_other_rows_are_used_as_they_are(name):
     tta = wrap(OVERFITTED[name](), X_other, y_other)
     assert tta.summary().tuned_on == "500 rows taken to be new to the model"
     np.testing.assert_allclose(
-        tta.tuning_predictions_.plain, output(tta.plain_, X_other), atol=1e-3
+        tta.tuning_predictions_.plain, output(tta.plain_, X_other), atol=1e-4
     )
     assert gain(tta) > 0.03
 

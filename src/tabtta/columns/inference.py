@@ -13,6 +13,7 @@ from tabtta.columns.statistics import describe_numbers, digest
 from tabtta.columns.table import Column, Table
 
 _CELLS_AT_ONCE = 1 << 22
+_EXACT_INTEGERS = 2.0**53
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,9 @@ class _Findings:
         if len(ordinary := x[~frozen]) or len(ordinary := x[np.isfinite(x)]):
             middle = len(ordinary) // 2
             self.examples[j] = float(np.partition(ordinary, middle)[middle])
-        if not {0, 1} & set(special) and (frozen | (x == 0) | (x == 1)).all():
+        if self.columns[j].dtype == "integer" and (np.abs(x[~frozen]) >= _EXACT_INTEGERS).any():
+            self.reasons[j] = "integers too large to move exactly"
+        elif not {0, 1} & set(special) and (frozen | (x == 0) | (x == 1)).all():
             self.bits.add(j, np.flatnonzero(x == 1), np.flatnonzero(frozen), special)
             self.reasons[j] = "constant"  # unless it ends up in a variable
         elif variable := describe_numbers(self.columns[j].name, j, x, self.weight, special):

@@ -102,6 +102,8 @@ class Restated:
         for f, image in list(self.images.items()):
             variable = schema.variables[self.variable_of[f]]
             if isinstance(variable, Numeric):
+                if np.isnan(image).any():
+                    raise Unreadable(f"it takes some values of {variable.name!r} as missing")
                 if not (sources[f].ordered and (np.diff(image) >= 0).all()):
                     raise Unreadable(f"it does not use {variable.name!r} in its numeric order")
                 if image[0] == image[-1]:  # such as a flag for missing values

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 from sklearn import ensemble
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils import check_array
 
 from tabtta._typing import Array
@@ -16,7 +16,7 @@ from tabtta.evaluation.rows import Rows, check_rows
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.metrics import METRICS
 from tabtta.models import pipelines
-from tabtta.models.fitting import fit, last_step
+from tabtta.models.fitting import fit, last_step, unfitted_copy
 
 LEAF_SIZES = (1, 5, 20)
 _FEW_DUPLICATES = 0.02
@@ -36,7 +36,7 @@ def is_forest(model: Any) -> bool:
 
 def fit_clone(model: Any, rows: Rows, **final_params: Any) -> Any:
     """Fit a clone on the weighted rows, with `final_params` set on its final estimator."""
-    model = clone(model)
+    model = unfitted_copy(model)
     if final_params:
         last_step(model)[1].set_params(**final_params)
     return fit(model, rows.X, rows.y, rows.weight)

@@ -115,7 +115,7 @@ def _as_fitted(final: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         name = next((k for k in ("n_estimators", *_LIGHTGBM_ROUNDS) if k in given), "iterations")
         params = {name: final.tree_count_, "allow_writing_files": False, "use_best_model": False}
         params["eta" if "eta" in given else "learning_rate"] = final.learning_rate_
-        declared = "cat_features" not in given and final.get_cat_feature_indices()
+        declared = [] if "cat_features" in given else final.get_cat_feature_indices()
         return params, {"cat_features": declared} if declared else {}
     return {}, {}
 
