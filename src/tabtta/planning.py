@@ -16,7 +16,7 @@ from tabtta.engines.choice import Subject
 from tabtta.engines.setting import Setting
 from tabtta.models.hints import input_width, match_names, read_hints, thread_count
 from tabtta.models.outputs import Outputs, read_outputs
-from tabtta.models.pipelines import transform
+from tabtta.models.pipelines import transform, uses_labels
 from tabtta.noise.law import Noise
 from tabtta.options import Options, require_usable
 from tabtta.plan import Plan
@@ -88,6 +88,11 @@ def make_plan(
         try:
             if space.is_open:
                 require_enough(labelled.target, labelled.weight)
+                if uses_labels(front) and options.rows != "holdout":
+                    raise NoHonestRows(
+                        "the steps before the noise may have seen these labels; pass other rows "
+                        "with rows='holdout'"
+                    )
                 source = Source(subjects[0], labelled, options.cv, setting.noise.seed, open_up)
                 honest = (
                     HeldOut(table, parts, "out-of-fold rows")

@@ -12,6 +12,10 @@ _PARAMETER = {"numeric": "alpha", "categorical": "beta "}
 _SHOWN = 40
 
 
+def _signed(gain: float) -> str:
+    return f"{gain:+.4f}" if abs(gain) < 10 else f"{gain:+,.1f}"
+
+
 @dataclass(frozen=True)
 class ColumnChange:
     """How one column, or one group of columns that move together, is changed."""
@@ -43,9 +47,8 @@ class Gain:
     from_shrinkage: float  # the part that shrinkage alone gives
 
     def __str__(self) -> str:
-        return (
-            f"{self.estimate:+.3g} {self.metric} (95% interval {self.low:+.3g} to {self.high:+.3g})"
-        )
+        estimate, low, high = map(_signed, (self.estimate, self.low, self.high))
+        return f"{estimate} {self.metric} (95% interval {low} to {high})"
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Summary:
         if self.shrinkage:
             facts["Shrinkage"] = f"{self.shrinkage:g} rows"
             if self.gain:
-                facts["Shrinkage"] += f", which alone gains {self.gain.from_shrinkage:+.3g}"
+                facts["Shrinkage"] += f", which alone gains {_signed(self.gain.from_shrinkage)}"
         if self.spread != 1:
             facts["Spread"] = (
                 f"corrected by a factor of {self.spread:.2f}, at the model's own level"

@@ -59,12 +59,12 @@ def test_the_engine_follows_a_fixed_rule_and_the_summary_says_why(model, params,
     assert 0 < np.abs(tta.predict_proba(X) - model.predict_proba(X)).mean() < 0.3
 
 
-def test_leaves_that_would_swamp_single_precision_are_sampled():
+def test_a_huge_leaf_does_not_swamp_the_others():
     values = np.r_[1e9, X[1:, 0]]
     model = ensemble.ExtraTreesRegressor(3, random_state=0).fit(X, values)
     tta = tabtta.wrap(model, X, alpha=1e-6, beta=0)
-    assert "single precision" in tta.summary().engine_reason
-    np.testing.assert_allclose(tta.predict(X), model.predict(X))
+    assert tta.engine_ == "exact"
+    np.testing.assert_allclose(tta.predict(X), model.predict(X), rtol=1e-6, atol=1e-6)
 
 
 def test_zeros_that_a_sparse_step_turns_into_gaps_are_sampled():

@@ -126,7 +126,7 @@ def _variant_keys(
     feature: Array, threshold: Array, missing_left: Array, categorical: Array, frozen: Array,
     starts: Array,
 ) -> Array:  # fmt: skip
-    """For each split: its feature, a cut above the frozen values that go left, and where NaN goes."""
+    """For each split: its feature, a cut above the frozen values on its left, and NaN's way."""
     keys, n = np.empty(len(feature) // 2, np.uint64), 0
     for node in range(len(feature)):
         f = feature[node]

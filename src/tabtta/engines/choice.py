@@ -19,15 +19,13 @@ from tabtta.models.hints import has_monotone_constraints, input_width
 from tabtta.models.outputs import Outputs, own_raw
 from tabtta.models.pipelines import split, transform
 from tabtta.noise.law import Copier
-from tabtta.trees import TreeModel, Trees, Unreadable, check_trees, predict_raw, read_trees, shrink
+from tabtta.trees import TreeModel, Unreadable, check_trees, predict_raw, read_trees, shrink
 
 EngineName = Literal["sampled", "exact", "baked"]
 
 MIN_BAKED_TREES = 100
 # The exact engine visits every node for every row; past this, sampling is faster.
 MAX_EXACT_NODES = 500_000
-# It also rounds a tree's leaves to about a ten-millionth of the largest.
-MAX_LEAF_RANGE = 5_000
 _TREE_CHUNK_CELLS = 1 << 24
 _TREE_CHUNK_ROWS = 1 << 16
 
@@ -187,18 +185,8 @@ class Subject:
                 obstacle = str(found)
         if wanted == "auto" and trees.n_nodes > MAX_EXACT_NODES:
             raise Unreadable(obstacle)
-        if wanted == "auto" and _leaf_range(trees) > MAX_LEAF_RANGE:
-            raise Unreadable("a few of its leaves are too large for sums in single precision")
         self.engine, self.name = ExactEngine(restated), "exact"
         return "the average over the noise has a closed form for these trees"
-
-
-def _leaf_range(trees: Trees) -> float:
-    """The trees' largest leaves against their typical ones."""
-    sizes = np.where(trees.feature < 0, np.abs(trees.value).max(axis=1), 0)
-    each = [found for tree in np.split(sizes, trees.offsets[1:-1]) if len(found := tree[tree > 0])]
-    typical = sum(float(np.sort(leaves)[len(leaves) // 2]) for leaves in each)
-    return sum(float(leaves.max()) for leaves in each) / typical if each else 1.0
 
 
 def _derived_raw(steps: list[Any], model: TreeModel, X: Any) -> Array:

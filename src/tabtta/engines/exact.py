@@ -63,7 +63,7 @@ class ExactEngine:
         rates = np.zeros(len(numeric) + 1)
         for v in np.flatnonzero(noise.strengths):
             width = max(REACH * noise.strengths[v], 1e-12)
-            rates[v] = 1 / width if numeric[v] else noise.redraw_of(v).rate
+            rates[v] = 1 / width if numeric[v] else noise.redraw_of(int(v)).rate
 
         shifted = questions[questions["kind"] == SHIFTED]
         variables = restated.variable_of[shifted["feature"]]
@@ -79,15 +79,13 @@ class ExactEngine:
             np.nextafter(down.astype(np.float32), np.float32(-np.inf)),
         ]
 
-        # Single precision holds a leaf's distance from its tree's mean; the means stay double.
-        is_leaf = (trees.feature < 0)[:, None]
-        first = trees.offsets[:-1]
-        means = np.add.reduceat(np.where(is_leaf, value, 0), first) / np.add.reduceat(
-            is_leaf, first
-        )
-        centred = np.where(is_leaf, value - np.repeat(means, np.diff(trees.offsets), axis=0), 0)
+        # What all of a tree's leaves have in common stays in double precision.
+        is_leaf, first = (trees.feature < 0)[:, None], trees.offsets[:-1]
+        least = np.minimum.reduceat(np.where(is_leaf, value, np.inf), first)
+        common = np.clip(0, least, np.maximum.reduceat(np.where(is_leaf, value, -np.inf), first))
+        centred = np.where(is_leaf, value - np.repeat(common, np.diff(trees.offsets), axis=0), 0)
         base = trees.base.copy()
-        np.add.at(base, trees.output[:, None] + np.arange(value.shape[1]), means)
+        np.add.at(base, trees.output[:, None] + np.arange(value.shape[1]), common)
 
         arguments = (
             questions, edges, program.shares[int(noise.category_law == "flip")], trees.sets,
@@ -207,11 +205,17 @@ def _answer(
 
 
 @kernel
+def _mix(p: np.float32, left: np.float32, right: np.float32) -> np.float32:
+    """In this form a side that is never taken adds no rounding, however large it is."""
+    return p * left + (_ONE - p) * right
+
+
+@kernel
 def _sweep(
     steps: Array, step_offsets: Array, output: Array, k: int, value: Array, stack: int, n: int,
     table: Array, out: Array, first: int,
 ) -> None:  # fmt: skip
-    """Give each node the value ``right + p (left - right)``. The stack follows the table."""
+    """Give each node the value ``p left + (1 - p) right``. The stack follows the table."""
     spare = np.uint64(len(table) - 1)
     for tree in range(len(output)):
         for s in range(step_offsets[tree], step_offsets[tree + 1]):
@@ -230,20 +234,18 @@ def _sweep(
             if step.left < 0 and step.right < 0:
                 u, v = value[~step.left], value[~step.right]
                 for i in range(n):
-                    table[to, i] = v + table[p, i] * (u - v)
+                    table[to, i] = _mix(table[p, i], u, v)
             elif step.left < 0:
                 u = value[~step.left]
                 for i in range(n):
-                    table[to, i] = table[right, i] + table[p, i] * (u - table[right, i])
+                    table[to, i] = _mix(table[p, i], u, table[right, i])
             elif step.right < 0:
                 v = value[~step.right]
                 for i in range(n):
-                    table[to, i] = v + table[p, i] * (table[left, i] - v)
+                    table[to, i] = _mix(table[p, i], table[left, i], v)
             else:
                 for i in range(n):
-                    table[to, i] = table[right, i] + table[p, i] * (
-                        table[left, i] - table[right, i]
-                    )
+                    table[to, i] = _mix(table[p, i], table[left, i], table[right, i])
         if step_offsets[tree + 1] > step_offsets[tree]:
             total, root = out[output[tree] + k, first : first + n], np.uint64(stack)
             for i in range(n):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs, parallel_config
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -22,7 +22,7 @@ from tabtta.evaluation.results import Segment, TableResult
 from tabtta.evaluation.rows import Rows, Task, as_pandas, check_rows, infer_task, positive_position
 from tabtta.evaluation.scoring import Predictions, calibration, decisions_changed, score_all
 from tabtta.evaluation.splits import Split, Splitter
-from tabtta.models.fitting import last_step
+from tabtta.models.fitting import last_step, unfitted_copy
 
 MOST_CLASSES = 200
 
@@ -91,7 +91,7 @@ def evaluate(
     shown_class = positive_position(classes, positive)
     if named:
         rows = replace(rows, X=as_pandas(rows.X))
-    model = make_model(estimator, rows.X, task) if named else clone(estimator)
+    model = make_model(estimator, rows.X, task) if named else unfitted_copy(estimator)
     target = Target.of(model, classes)
     splitter = Splitter(task == "classification", keep_duplicates_together, random_state)
     experiment = Experiment(model, target, splitter, _wrap_parameters(tta), rivals, named)

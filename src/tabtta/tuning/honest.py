@@ -81,7 +81,11 @@ class HeldOut(Honest):
     """Each part of the rows is predicted by a model that was fitted without it."""
 
     def __init__(
-        self, table: Table, parts: list[tuple[Subject, Array]], description: str, certain: bool = True
+        self,
+        table: Table,
+        parts: list[tuple[Subject, Array]],
+        description: str,
+        certain: bool = True,
     ) -> None:
         self.subject, self.certain = parts[0][0], certain
         self.rows = np.concatenate([rows for _, rows in parts])
@@ -92,7 +96,7 @@ class HeldOut(Honest):
         ]
 
     def predict(self, setting: Setting) -> Predicted:
-        raw = []
+        raw: list[Array] = []
         for subject, pieces in self._parts:
             raw += map(subject.runner(setting), pieces)
         return Predicted(np.concatenate(raw))

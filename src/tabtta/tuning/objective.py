@@ -107,7 +107,8 @@ class Objective:
         z, step = self._z(raw), 0.05
         centre = z @ self.share
         low, middle, high = (
-            self._fit(Line(line.slope + h, line.intercepts - h * centre)(z)) for h in (-step, 0, step)
+            self._fit(Line(line.slope + h, line.intercepts - h * centre)(z))
+            for h in (-step, 0, step)
         )
         curvature = (2 * middle - low - high).mean() / step**2
         return float(standard_error((high - low) / (2 * step)) / max(curvature, 1e-12))
@@ -143,7 +144,9 @@ class Objective:
         return self._pseudo(*measured)
 
     def _pseudo(self, value: float, influence: Array) -> Array:
-        return np.asarray(value + self.n_blocks * np.bincount(self._block, influence, self.n_blocks))
+        return np.asarray(
+            value + self.n_blocks * np.bincount(self._block, influence, self.n_blocks)
+        )
 
     def _jackknife(self, raw: Array) -> Array:
         stand_in = (_StoredClassifier if self.classify else _StoredRegressor)(self.outputs, raw)

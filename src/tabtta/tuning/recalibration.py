@@ -37,7 +37,7 @@ def fit_values(z: Array, y: Array, share: Array, max_slope: float) -> Line:
 
 
 def fit_classes(z: Array, y: Array, share: Array, max_slope: float) -> Line:
-    """Multinomial logistic regression with one slope, from 0 to ``max_slope``, by Newton's method."""
+    """Multinomial logistic regression by Newton's method, with one slope up to ``max_slope``."""
     n_classes, rows = len(z), np.arange(len(y))
     z = z - z.mean(axis=0)
     prior = np.bincount(y, share, n_classes)

@@ -67,7 +67,7 @@ class Search:
         self.optimism = np.zeros_like(self.scores.shown)
 
     def shared(self) -> None:
-        """Scan each strength coarsely, then step from the best point while a neighbour is better."""
+        """Scan each strength coarsely, then step on while a neighbouring point is better."""
         axes, point = self._axes(), self._point
         if len(axes) > 1 and "shrinkage" in axes:  # for its share of the gain
             self._try(point._replace(shrinkage=s) for s in GRIDS["shrinkage"][2:7:2])
@@ -169,7 +169,7 @@ class Search:
         return max(points, key=lambda point: self._tried[point].search.mean())
 
     def _gains(self, tried: Iterable[tuple[Setting, Scores]]) -> Array:
-        return np.array([scores.search for _, scores in tried]) - self.scores.search
+        return np.array([scores.search - self.scores.search for _, scores in tried])
 
     def _choose(self, candidates: Sequence[Scores], evidence: float) -> int:
         """Choose among candidates, of which the first is the one in hand."""
