@@ -114,3 +114,17 @@ def test_text_in_a_numeric_column_is_named(engine):
 def test_a_bad_model_or_call_is_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_misspelt_parameter_and_a_column_name_for_groups_are_named():
+    rows = np.arange(40.0).reshape(20, 2)
+    with pytest.raises(TypeError, match="no parameter 'alhpa'"):
+        tabtta.wrap(np.sqrt, rows, alhpa=0.1)
+    with pytest.raises(ValueError, match="not the column name 'Age'"):
+        tabtta.wrap(np.sqrt, rows, alpha=0.1, groups="Age")
+
+
+def test_a_special_code_written_as_text_still_counts():
+    rows = np.arange(40.0).reshape(20, 2)
+    copies = tabtta.wrap(np.sqrt, rows, alpha=1, special_values={0: "10"}).augment(rows)
+    np.testing.assert_array_equal(copies[:, 0] == 10, np.tile(rows[:, 0] == 10, 16))

@@ -3,9 +3,9 @@ import pytest
 from scipy import special
 from sklearn import metrics as reference
 
-from tabtta.metrics import METRICS
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.scoring import Predictions, calibration, estimate
+from tabtta.metrics import METRICS
 
 
 def classified(n_classes, n=300):

@@ -181,15 +181,27 @@ def test_apply_to_carries_the_strengths_to_a_retrained_model(path):
     tuned.save(path)
     new = clone(model).fit(later := numbers(1), target(later, seed=1))
     fixed = tabtta.load(path, model)
-    expected = tabtta.wrap(
-        new, X, **{k: v for k, v in fixed.get_params(False).items() if k != "estimator"}
-    )
     for source in (tuned, fixed):
         carried = source.apply_to(new)
         assert (carried.strengths_, carried.shrinkage_) == (tuned.strengths_, tuned.shrinkage_)
         assert carried.summary().gain is None
-        np.testing.assert_array_equal(carried.predict_proba(X), expected.predict_proba(X))
+        same = source.apply_to(model)
+        np.testing.assert_array_equal(same.predict_proba(X), tuned.predict_proba(X))
     assert not np.allclose(carried.predict_proba(X), new.predict_proba(X))
+
+
+def test_apply_to_keeps_the_new_models_own_level():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(600, 3))
+    y = X[:, 0] + 2 * generator.normal(size=600) > 1.5
+    forest = kit.Forest(n_estimators=100, max_depth=None, min_samples_leaf=3)
+    tuned = tabtta.wrap(clone(forest).fit(X, y), X, y)
+    weighted = forest.set_params(class_weight={False: 1, True: 20}).fit(X, y)
+    carried = tuned.apply_to(weighted)
+    assert tuned.summary().spread == carried.summary().spread != 1
+    new = generator.normal(size=(2000, 3))
+    level = weighted.predict_proba(new)[:, 1].mean()
+    assert carried.predict_proba(new)[:, 1].mean() == pytest.approx(level, abs=0.02)
 
 
 def test_apply_to_changes_the_engine_only_where_it_must():

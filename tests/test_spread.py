@@ -81,3 +81,10 @@ def test_bad_arguments_are_named(params):
     tta = tabtta.wrap(GaussianNB().fit(X, value > 0), X, **NOISE)
     with pytest.raises(ValueError, match=next(iter(params))):
         tta.predict_spread(X, **params)
+
+
+def test_a_cutoff_on_text_labels_must_name_its_class():
+    rows = np.arange(40.0).reshape(20, 2)
+    model = GaussianNB().fit(rows, ["bad", "good"] * 10)
+    with pytest.raises(ValueError, match="positive"):
+        tabtta.wrap(model, rows, alpha=0.1).predict_spread(rows, cutoff=0.4)

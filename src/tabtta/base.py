@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from tabtta._typing import Array
+from tabtta.carrying import carry_over
 from tabtta.columns.table import Table, as_table, is_a
 from tabtta.describing import describe
 from tabtta.engines.setting import Setting
@@ -29,7 +30,7 @@ from tabtta.options import (
     require_usable,
 )
 from tabtta.plan import Plan
-from tabtta.planning import Data, carry_over, in_model_order, make_plan
+from tabtta.planning import Data, in_model_order, make_plan
 from tabtta.predictor import Predictor
 from tabtta.spread import spread
 from tabtta.storage import StrPath, write_plan
@@ -213,7 +214,7 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         """A wrapper of a retrained model, with these column statistics and strengths."""
         models = require_fitted(model)
         self._require_kind(models[0])
-        return self._around(model, carry_over(self._fitted().plan, models, self.engine))
+        return self._around(model, carry_over(self._fitted(), models, self.engine))
 
     @property
     def plain_(self) -> Self:

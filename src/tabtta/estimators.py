@@ -1,5 +1,6 @@
 """The scikit-learn estimators, and `wrap` and `load`, which make them from fitted models."""
 
+from inspect import signature
 from typing import Any
 
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -144,8 +145,10 @@ def wrap(
     require_usable(table)
     labels = None if y is None else per_row("y", y, len(table), max_dimensions=2)
     classify = is_classifier(first, sample_of(in_model_order(first, table)), labels)
-    wrapper = (TTAClassifier if classify else TTARegressor)(frozen(model), **params)
-    return wrapper.fit(X, y, sample_weight, groups, reference)
+    kind = TTAClassifier if classify else TTARegressor
+    if unknown := sorted(params.keys() - signature(kind).parameters.keys()):
+        raise TypeError(f"wrap() has no parameter {unknown[0]!r}; see {kind.__name__}.")
+    return kind(frozen(model), **params).fit(X, y, sample_weight, groups, reference)
 
 
 def load(path: StrPath, model: Any) -> TTAClassifier | TTARegressor:

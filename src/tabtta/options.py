@@ -213,6 +213,8 @@ def require_usable(table: Table, name: str = "X") -> None:
 
 def per_row(name: str, values: Any, n_rows: int, max_dimensions: int = 1) -> Array:
     """An array with one entry for each row, none of them missing."""
+    if isinstance(values, str):
+        raise ValueError(f"{name} takes one value for each row, not the column name {values!r}.")
     array = np.asarray(values)
     if not 1 <= array.ndim <= max_dimensions or len(array) != n_rows:
         raise ValueError(f"{name} has shape {array.shape}, but X has {n_rows} rows.")

@@ -1,7 +1,7 @@
 """From fitted models and rows to a plan: schema, engine, search and summary."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,7 @@ def make_plan(
     def open_up(model: Any, engine: Any = options.engine) -> Subject:
         return Subject(model, outputs, schema, sample, engine, sampling)
 
-    subjects = _on_one_engine(targets, open_up, options.engine)
+    subjects = on_one_engine(targets, open_up, options.engine)
     space = _space(options, schema, subjects)
     setting, tuned, out_of_fold, note = space.start, None, None, None
     if space.is_open or (folds and data.y is not None and not isinstance(options.cv, int)):
@@ -115,34 +115,7 @@ def make_plan(
     return Fitted(Predictor(models, plan, subjects), tuned, out_of_fold)
 
 
-def carry_over(plan: Plan, models: list[Any], engine: Any) -> Predictor:
-    """The plan's columns and strengths on other models. The calibration was the old model's."""
-    front, targets = noise_targets(models, plan.noise_at)
-    rows = as_table(plan.check_rows())
-    if in_model_order(models[0], rows) is not rows:
-        raise ValueError("The new model takes the plan's columns in another order. Wrap it anew.")
-    sample, schema = transform(front, rows.native), plan.setting.noise.schema
-    classes = None if plan.outputs.classes is None else np.array(plan.outputs.classes)
-    outputs = read_outputs(targets[0], sample, classes, classes is not None)
-
-    def open_up(model: Any, engine: Any) -> Subject:
-        return Subject(model, outputs, schema, sample, engine, plan.sampling)
-
-    try:
-        subjects = _on_one_engine(targets, open_up, engine)
-    except ValueError:  # the old model's engine cannot run this one
-        subjects = _on_one_engine(targets, open_up, "auto")
-    if plan.setting.shrinkage:
-        _require_shrinkable(subjects)
-    setting, first = replace(plan.setting, calibration=None), subjects[0]
-    summary = describe(setting, first.name, first.reason, None, None)
-    carried = replace(
-        plan, setting=setting, outputs=outputs, engine=first.name, on_leaves=False, summary=summary
-    )
-    return Predictor(models, carried, subjects)
-
-
-def _on_one_engine(
+def on_one_engine(
     models: list[Any], open_up: Callable[[Any, Any], Subject], engine: Any
 ) -> list[Subject]:
     subjects = [open_up(model, engine) for model in models]
@@ -201,7 +174,7 @@ def _space(options: Options, schema: Schema, subjects: list[Subject]) -> Space:
         fitting = all(subject.can_shrink and not subject.is_monotone for subject in subjects)
         shrinkage = "search" if (free.any() or both_open) and fitting else 0
     elif shrinkage:
-        _require_shrinkable(subjects)
+        require_shrinkable(subjects)
     scale: Any = "rank" if options.scale == "auto" else options.scale
     noise = Noise(schema, np.nan_to_num(strengths), scale, options.category_noise, options.seed())
     return Space(
@@ -214,7 +187,7 @@ def _space(options: Options, schema: Schema, subjects: list[Subject]) -> Space:
     )
 
 
-def _require_shrinkable(subjects: list[Subject]) -> None:
+def require_shrinkable(subjects: list[Subject]) -> None:
     for subject in subjects:
         if not subject.can_shrink:
             why = "its trees hold no row counts" if subject.tree_model else subject.reason

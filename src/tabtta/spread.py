@@ -73,8 +73,8 @@ def _followed(outputs: Outputs, positive: Any, cutoff: float | None) -> int | No
         return 0
     if positive is not None:
         return classes.index(positive)
-    if cutoff is not None and len(classes) > 2:
-        raise ValueError("With more than two classes, a cutoff needs positive to name its class.")
+    if cutoff is not None and (len(classes) > 2 or isinstance(classes[0], str)):
+        raise ValueError(f"A cutoff needs positive to name its class, one of {classes}.")
     return 1 if len(classes) == 2 else None
 
 

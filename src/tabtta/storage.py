@@ -36,6 +36,8 @@ def write_plan(predictor: Predictor, path: StrPath) -> None:
         raise ValueError(
             f"A plan holds only text and finite numbers as levels, classes and codes: {error}."
         ) from error
+    if not Path(path).parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")
     draft = Path(path).with_name(f".{Path(path).name}.{uuid.uuid4().hex}")
     try:
         draft.write_text(text + "\n", encoding="utf-8")

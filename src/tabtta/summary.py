@@ -61,7 +61,7 @@ class Summary:
     tuned_on: str  # in words: "4,000 out-of-bag rows"
     scale: str
     shrinkage: float
-    spread: float  # the factor that corrects the spread of the output; 1 is none
+    spread: float  # the calibration's slope, on a forest's leaves or else on the output; 1 is none
     changed: tuple[ColumnChange, ...]
     unchanged: tuple[tuple[str, str], ...]  # name and reason
     suspected_special: tuple[tuple[str, tuple[float, ...]], ...]  # name and codes
@@ -72,13 +72,11 @@ class Summary:
     def __repr__(self) -> str:
         facts = {"Engine": f"{self.engine}: {self.engine_reason}", "Tuned on": self.tuned_on}
         if self.shrinkage:
-            facts["Shrinkage"] = f"{self.shrinkage:g} rows"
+            facts["Shrinkage"] = f"{self.shrinkage:g}"
             if self.gain:
                 facts["Shrinkage"] += f", which alone gains {_signed(self.gain.from_shrinkage)}"
         if self.spread != 1:
-            facts["Spread"] = (
-                f"corrected by a factor of {self.spread:.2f}, at the model's own level"
-            )
+            facts["Slope"] = f"{self.spread:.2f} in the calibration, at the model's own level"
         if self.decisions_changed is not None:
             facts["Decisions"] = f"{self.decisions_changed:.1%} change"
         lines = [self.verdict, "", *(f"{name + ':':<11} {fact}" for name, fact in facts.items())]

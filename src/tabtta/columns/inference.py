@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tabtta._typing import Array
 from tabtta.columns.dummies import Bits
@@ -135,7 +136,8 @@ class _Findings:
 
     def _codes(self, j: int) -> tuple[float, ...]:
         """A column's special numbers, also as single precision rounds them."""
-        codes = [float(v) for v in self.declared.special.get(j, ()) if not isinstance(v, str)]
+        given = list(self.declared.special.get(j, ()))  # a list for all columns may hold words too
+        codes = [float(v) for v in pd.to_numeric(given, errors="coerce")] if given else []
         with np.errstate(over="ignore"):
             rounded = np.array(codes, np.float32).tolist()
         return tuple(code for code in dict.fromkeys(codes + rounded) if np.isfinite(code))

@@ -19,6 +19,17 @@ def n_states(variable: Variable) -> int:
     return len(variable.values if isinstance(variable, Numeric) else variable.frequencies)
 
 
+def typical_rows(schema: Schema, uniform: Array) -> Any:
+    """A native table in which each variable follows its own distribution, by these draws."""
+    states = np.zeros(uniform.shape, int)
+    for v, variable in enumerate(schema.variables):
+        top = np.cumsum(
+            variable.mass[1::2] if isinstance(variable, Numeric) else variable.frequencies
+        )
+        states[v] = np.searchsorted(top / top[-1], uniform[v])
+    return rows_in_states(schema, states)
+
+
 def rows_in_states(schema: Schema, states: Array) -> Any:
     """A native table whose row i has variable v in its ``states[v, i]``-th value or level."""
     cells = {}

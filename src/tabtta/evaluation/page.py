@@ -67,7 +67,7 @@ def _strengths(table: TableResult) -> list[_Strength]:
 
 
 def _folds_grid(table: TableResult) -> Grid:
-    header = ["fold", "engine", "tuned on", "columns changed", "shrinkage", "spread"]
+    header = ["fold", "engine", "tuned on", "columns changed", "shrinkage", "slope"]
     header += ["gain it expected", "retrained leaf size"]
     rows = []
     for number, fold in enumerate(table.folds, 1):

@@ -10,6 +10,7 @@ import numpy as np
 
 from tabtta._typing import Array
 from tabtta.engines.setting import Calibration, Setting
+from tabtta.models.outputs import Outputs
 from tabtta.tuning.honest import Honest, Predicted
 from tabtta.tuning.objective import MAX_SLOPE, Objective
 
@@ -24,7 +25,7 @@ def calibrate(
     outputs, start = objective.outputs, honest.predict(setting)
     predicted = start
     part, width = outputs.parts[0]
-    if len(outputs.parts) > 1 or part in ("score", "votes"):
+    if not _can_calibrate(outputs):
         return setting, predicted
     level = objective.share @ outputs.respond(plain.raw, outputs.main)
     # On rows that may be the model's own, sharper always looks better.
@@ -41,7 +42,7 @@ def calibrate(
         effect = 1.0 if slope == 1 else np.clip(np.log(before / wanted) / np.log(slope), 0.1, 2)
         slope = float(np.clip(total.slope * wanted ** (1 / effect), 1 / MAX_SLOPE, steepest))
         slope /= total.slope
-        shift = _shift_to_level(objective, predicted.raw, slope, level)
+        shift = _shift_to_level(outputs, objective.share, predicted.raw, slope, level)
         intercept = slope * np.array(total.intercept) + shift
         total = Calibration(slope * total.slope, tuple(intercept.tolist()))
         predicted = honest.predict(replace(setting, calibration=total))
@@ -51,13 +52,40 @@ def calibrate(
         if not setting.shrinkage and np.array_equal(predicted.raw, start.raw):
             total = Calibration(1.0, (0.0,) * width)  # every leaf is pure, so the map does nothing
         mean = objective.share @ outputs.respond(predicted.raw, "probability")
-        keep = float(np.clip((level / mean).min(), 0.5, 1))
-        rest = (level - keep * mean).clip(0, None)
-        rest = (rest * (1 - keep) / max(rest.sum(), 1e-300))[-width:]
-        total = replace(total, keep=keep, rest=tuple(rest.tolist()))
-        raw, *halves = (keep * each + rest for each in (predicted.raw, *predicted.halves))
+        total = _blended_to_level(total, mean, level)
+        raw, *halves = (
+            total.keep * each + np.array(total.rest) for each in (predicted.raw, *predicted.halves)
+        )
         predicted = replace(predicted, raw=raw, halves=tuple(halves))
     return replace(setting, calibration=total), predicted
+
+
+def restore_level(rows: Honest, setting: Setting, slope: float) -> Setting:
+    """The setting with this slope, at the model's own level on these rows. It needs no labels."""
+    outputs, share = rows.subject.averaged, np.full(len(rows.rows), 1 / len(rows.rows))
+    part = outputs.parts[0][0]
+    if not _can_calibrate(outputs):
+        return replace(setting, calibration=None)
+    plain = rows.predict(Setting(setting.noise.at(0 * setting.noise.strengths)))
+    level = share @ outputs.respond(plain.raw, outputs.main)
+    raw = rows.predict(replace(setting, calibration=None)).raw
+    total = Calibration(slope, tuple(_shift_to_level(outputs, share, raw, slope, level).tolist()))
+    if part == "probability" and rows.subject.is_forest:
+        raw = rows.predict(replace(setting, calibration=total)).raw
+        total = _blended_to_level(total, share @ outputs.respond(raw, "probability"), level)
+    return replace(setting, calibration=total)
+
+
+def _can_calibrate(outputs: Outputs) -> bool:
+    return len(outputs.parts) == 1 and outputs.parts[0][0] not in ("score", "votes")
+
+
+def _blended_to_level(calibration: Calibration, mean: Array, level: Array) -> Calibration:
+    """The least blend with a constant that takes the mean probabilities to ``level``."""
+    keep = float(np.clip((level / mean).min(), 0.5, 1))
+    rest = (level - keep * mean).clip(0, None)
+    rest = (rest * (1 - keep) / max(rest.sum(), 1e-300))[-len(calibration.intercept) :]
+    return replace(calibration, keep=keep, rest=tuple(rest.tolist()))
 
 
 def _damped_slope(objective: Objective, raw: Array) -> float:
@@ -68,26 +96,25 @@ def _damped_slope(objective: Objective, raw: Array) -> float:
     return 1 + away * max(0.0, 1 - error**2 / away**2) if away else 1.0
 
 
-def _shift_to_level(objective: Objective, raw: Array, slope: float, level: Array) -> Array:
+def _shift_to_level(
+    outputs: Outputs, share: Array, raw: Array, slope: float, level: Array
+) -> Array:
     """The intercepts at which the mean response is ``level``."""
-    outputs = objective.outputs
-    part, width = outputs.parts[0]
+    (part, width), classify = outputs.parts[0], outputs.classes is not None
+    apply = Calibration.of_probabilities if part == "probability" else Calibration.of_values
 
     def linked(mean: Array) -> Array:
-        if not objective.classify and outputs.link == "identity":
+        if not classify and outputs.link == "identity":
             return mean
         mean = mean.clip(1e-12, None)
-        if outputs.link == "sigmoid" or (objective.classify and width == 1):
+        if outputs.link == "sigmoid" or (classify and width == 1):
             mean = mean[-width:] / (1 - mean[-width:]).clip(1e-12, None)
         return np.asarray(np.log(mean) / outputs.link_scale)
 
-    shift = (1 - slope) * (objective.share @ raw) if part != "probability" else np.zeros(width)
+    shift = (1 - slope) * (share @ raw) if part != "probability" else np.zeros(width)
     for _ in range(50):
-        calibration = Calibration(slope, tuple(shift))
-        mapped = (calibration.of_probabilities if part == "probability" else calibration.of_values)(
-            raw
-        )
-        step = linked(level) - linked(objective.share @ outputs.respond(mapped, outputs.main))
+        mapped = apply(Calibration(slope, tuple(shift)), raw)
+        step = linked(level) - linked(share @ outputs.respond(mapped, outputs.main))
         shift = shift + step
         if np.abs(step).max() < 1e-4:
             break
