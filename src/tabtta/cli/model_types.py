@@ -11,17 +11,17 @@ import pandas as pd
 from tabtta._typing import Array
 from tabtta.cli.tables import Want
 from tabtta.models.hints import read_hints
-from tabtta.models.pipelines import library, split
+from tabtta.models.pipelines import finals, library
 
 
 def known_types(model: Any, names: Sequence[str]) -> dict[str, Want]:
     """The columns that the model treats as categorical. A file cannot tell "01" from 1."""
-    final = split(model)[1]
-    native = takes_category_dtype(model)
+    ends = finals(model)
+    native = any(map(_takes_category_dtype, ends))
     wants = {}
     for position, levels in read_hints(model, names, len(names)).categorical.items():
         want = Want("category", levels)
-        if library(final) == "catboost" and not levels:
+        if "catboost" in map(library, ends) and not levels:
             # It hashes a level's text, so 1 and "1" are the same to it.
             wants[names[position]] = Want("string")
         elif native:
@@ -33,9 +33,8 @@ def known_types(model: Any, names: Sequence[str]) -> dict[str, Want]:
     return wants
 
 
-def takes_category_dtype(model: Any) -> bool:
+def _takes_category_dtype(final: Any) -> bool:
     """Whether the final estimator tells its categorical columns by their pandas type."""
-    final = split(model)[1]
     if library(final) == "lightgbm":
         return bool(getattr(final, "booster_", final).pandas_categorical)
     if library(final) == "xgboost":

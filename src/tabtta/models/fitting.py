@@ -7,6 +7,7 @@ import json
 import warnings
 from typing import Any
 
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -46,9 +47,10 @@ def unfitted_copy(model: Any) -> Any:
 
 def takes_weights(model: Any) -> bool:
     final = last_step(model)[1]
-    return bool(has_fit_parameter(getattr(final, "estimator", final), "sample_weight")) or bool(
-        has_fit_parameter(final, "sample_weight")
-    )
+    # Searches and target transforms pass weights on; other meta-estimators only under routing.
+    routed = type(final).__name__.endswith("SearchCV") or get_config()["enable_metadata_routing"]
+    inner = getattr(final, "estimator" if routed else "regressor", None)
+    return any(has_fit_parameter(each, "sample_weight") for each in (final, inner))
 
 
 def fit(model: Any, X: Any, y: Any, weight: Array | None, **arguments: Any) -> Any:

@@ -15,8 +15,8 @@ from sklearn.preprocessing import Binarizer, KBinsDiscretizer
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_info
 
-from tabtta.models.lineage import ENCODERS, Features, Source, follow, is_code
-from tabtta.models.pipelines import split
+from tabtta.models.lineage import ENCODERS, Features, Lineage, Source, follow, is_code
+from tabtta.models.pipelines import inner_models, split
 
 Levels = tuple[Any, ...]
 
@@ -42,7 +42,9 @@ def read_hints(model: Any, names: Sequence[str] | None, n_columns: int) -> Hints
     features = lineage.features if steps else _by_name(final, names, n_columns)
     categorical: dict[int, Levels] = {}
     codes: dict[int, tuple[float, ...]] = {}
-    for step, inputs in [*lineage.visits, (final, lineage.inputs(final, features) or [])]:
+    used = lineage.swallowed | {source.column for source in lineage.features or () if source}
+    _visit(lineage, final, features)
+    for step, inputs in lineage.visits:
         for position, levels in _categories(step):
             source = inputs[position] if position < len(inputs) else None
             if source and not _is_binned(source):
@@ -51,23 +53,32 @@ def read_hints(model: Any, names: Sequence[str] | None, n_columns: int) -> Hints
         if is_code(code := _missing_marker(step)):
             for column in {source.column for source in inputs if source and source.is_raw}:
                 codes[column] = tuple(sorted({*codes.get(column, ()), float(code)}))
-    used = lineage.swallowed | {source.column for source in lineage.features or () if source}
     return Hints(
         categorical=categorical,
         missing_codes=codes,
         unused=frozenset(range(n_columns)) - used,
-        absent_is_missing=not steps and _family(final) == "xgboost",
+        absent_is_missing=not steps and family_of(final) == "xgboost",
     )
+
+
+def _visit(lineage: Lineage, final: Any, features: Features | None) -> None:
+    """Follow the columns into the final estimator, and on into the models that it is made of."""
+    inputs = lineage.inputs(final, features)
+    lineage.visits.append((final, inputs or []))
+    for model, subset in inner_models(final):
+        taken = inputs if inputs is None or subset is None else [inputs[i] for i in subset]
+        steps, last = split(model)
+        _visit(lineage, last, lineage.run(steps, taken))
 
 
 def input_names(model: Any) -> list[str] | None:
     """The column names that a model expects, in order, or None if it was fitted without names."""
     first = _first_step(model)
-    family, default = _family(first), None
+    family, default = family_of(first), None
     if family == "lightgbm":
-        names, default = _booster(first).feature_name(), "Column_{}"
+        names, default = booster_of(first).feature_name(), "Column_{}"
     elif family == "xgboost":
-        names = _booster(first).feature_names
+        names = booster_of(first).feature_names
     elif family == "catboost":
         names, default = first.feature_names_, "{}"
     else:
@@ -80,7 +91,7 @@ def input_names(model: Any) -> list[str] | None:
 def match_names(model: Any, names: Sequence[str]) -> list[str] | None:
     """A table's own names in the model's order; one that it lacks is in the model's spelling."""
     expected = input_names(model)
-    if expected is None or _family(_first_step(model)) != "lightgbm":
+    if expected is None or family_of(_first_step(model)) != "lightgbm":
         return expected
     spelling = {name.replace(" ", "_"): name for name in names} | {name: name for name in names}
     return [spelling.get(name, name) for name in expected]
@@ -89,11 +100,11 @@ def match_names(model: Any, names: Sequence[str]) -> list[str] | None:
 def input_width(model: Any) -> int | None:
     """How many columns a model expects, if it says."""
     first = _first_step(model)
-    family = _family(first)
+    family = family_of(first)
     if family == "lightgbm":
-        return int(_booster(first).num_feature())
+        return int(booster_of(first).num_feature())
     if family == "xgboost":
-        return int(_booster(first).num_features())
+        return int(booster_of(first).num_features())
     if family == "catboost":
         # Its n_features_in_ is zero once it has been saved and loaded.
         return len(first.feature_names_)
@@ -104,7 +115,7 @@ def input_width(model: Any) -> int | None:
 def thread_count(model: Any) -> int:
     """How many threads the final estimator predicts with. This takes milliseconds: keep it."""
     final = split(model)[1]
-    family, n_jobs = _family(final), getattr(final, "n_jobs", None)
+    family, n_jobs = family_of(final), getattr(final, "n_jobs", None)
     if family == "lightgbm" and hasattr(final, "get_params"):
         params = final.get_params()
         n_jobs = next((params[k] for k in _LIGHTGBM_THREADS if params.get(k) is not None), None)
@@ -123,11 +134,11 @@ def thread_count(model: Any) -> int:
 def is_fitted(model: Any) -> bool:
     """Whether a model is fitted. One that gives no way to tell is taken to be."""
     final = split(model)[1]
-    if _family(final) == "catboost":
+    if family_of(final) == "catboost":
         return bool(final.is_fitted())
     if hasattr(final, "__sklearn_is_fitted__"):
         return bool(final.__sklearn_is_fitted__())
-    if _family(final) == "xgboost":
+    if family_of(final) == "xgboost":
         try:
             return bool(final.num_features())
         except ValueError:  # what an empty Booster raises
@@ -140,7 +151,7 @@ def is_fitted(model: Any) -> bool:
     return True
 
 
-def _family(estimator: Any) -> str | None:
+def family_of(estimator: Any) -> str | None:
     """The boosting library that an estimator or its base class is from, without importing any."""
     for cls in type(estimator).__mro__:
         package = cls.__module__.partition(".")[0]
@@ -153,7 +164,7 @@ def _family(estimator: Any) -> str | None:
     return None
 
 
-def _booster(estimator: Any) -> Any:
+def booster_of(estimator: Any) -> Any:
     if hasattr(estimator, "get_booster"):
         return estimator.get_booster()
     return estimator.booster_ if hasattr(estimator, "get_params") else estimator
@@ -177,11 +188,11 @@ def _by_name(final: Any, names: Sequence[str] | None, n_columns: int) -> Feature
 
 
 def _missing_marker(step: Any) -> Any:
-    family = _family(step)
+    family = family_of(step)
     if family == "xgboost":
         return getattr(step, "missing", None)
     if family == "lightgbm":
-        params = {key: str(value).lower() for key, value in _booster(step).params.items()}
+        params = {key: str(value).lower() for key, value in booster_of(step).params.items()}
         yes = ("true", "+")
         on = params.get("zero_as_missing") in yes and params.get("use_missing", "true") in yes
         return 0.0 if on else None
@@ -190,13 +201,13 @@ def _missing_marker(step: Any) -> Any:
 
 def _categories(step: Any) -> Iterator[tuple[int, Sequence[Any]]]:
     """The position and the levels of each input that a step treats as categorical."""
-    family = _family(step)
+    family = family_of(step)
     if isinstance(step, ENCODERS):
-        yield from enumerate(levels.tolist() for levels in step.categories_)
+        yield from enumerate(map(_listed, step.categories_))
     elif family == "lightgbm":
-        yield from _lightgbm_categories(_booster(step))
+        yield from _lightgbm_categories(booster_of(step))
     elif family == "xgboost":
-        booster = _booster(step)
+        booster = booster_of(step)
         positions = [i for i, kind in enumerate(booster.feature_types or ()) if kind == "c"]
         stored = booster.get_categories(export_to_arrow=True).to_arrow() if positions else []
         for i in positions:
@@ -206,7 +217,12 @@ def _categories(step: Any) -> Iterator[tuple[int, Sequence[Any]]]:
     elif family == "histogram" and step.is_categorical_ is not None:
         encoder = step._preprocessor.named_transformers_["encoder"]
         for i, levels in zip(step.is_categorical_.nonzero()[0], encoder.categories_, strict=True):
-            yield int(i), levels.tolist()
+            yield int(i), _listed(levels)
+
+
+def _listed(levels: Any) -> list[Any]:
+    """NumPy would list times in nanoseconds as integers."""
+    return list((pd.Index(levels) if levels.dtype.kind in "mM" else levels).tolist())
 
 
 def _xgboost_levels(stored: Any) -> Sequence[Any]:
@@ -264,11 +280,11 @@ def _raw_levels(source: Source, levels: Sequence[Any]) -> Levels:
 
 def has_monotone_constraints(final: Any) -> bool:
     """Whether a tree model was fitted to be monotone in some feature."""
-    family = _family(final)
+    family = family_of(final)
     if family == "lightgbm":
-        params = _booster(final).params
+        params = booster_of(final).params
     elif family == "xgboost":
-        booster = json.loads(_booster(final).save_config())["learner"]["gradient_booster"]
+        booster = json.loads(booster_of(final).save_config())["learner"]["gradient_booster"]
         params = booster.get("gbtree", booster).get("tree_train_param", {})
     elif family == "catboost":
         params = final.get_all_params()

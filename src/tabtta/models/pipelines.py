@@ -23,6 +23,11 @@ _LABEL_FREE = {
     *("GaussianRandomProjection", "SparseRandomProjection", "Nystroem", "RBFSampler"),
     *("CountVectorizer", "TfidfVectorizer", "TfidfTransformer", "HashingVectorizer"),
 }
+_ENSEMBLES = {
+    *("VotingClassifier", "VotingRegressor", "StackingClassifier", "StackingRegressor"),
+    *("OneVsRestClassifier", "OneVsOneClassifier", "MultiOutputRegressor"),
+    *("AdaBoostClassifier", "AdaBoostRegressor"),
+}
 _RUNS_THE_STEPS = ("predict", "predict_proba", "decision_function", "transform")
 
 
@@ -34,6 +39,26 @@ def split(model: Any) -> tuple[list[Any], Any]:
     *before, last = (step for _, step in model.steps)
     inner, final = split(last)
     return [part for step in before for part in flatten(step)] + inner, final
+
+
+def inner_models(final: Any) -> list[tuple[Any, Sequence[int] | None]]:
+    """The models to which a scikit-learn meta-estimator hands its input, and any column subset."""
+    names = {cls.__name__ for cls in type(final).__mro__ if cls.__module__.startswith("sklearn.")}
+    if "CalibratedClassifierCV" in names:
+        return [(each.estimator, None) for each in final.calibrated_classifiers_]
+    if "TransformedTargetRegressor" in names:
+        return [(final.regressor_, None)]
+    if names & {"FixedThresholdClassifier", "TunedThresholdClassifierCV"}:
+        return [(getattr(final, "estimator_", final.estimator), None)]
+    if names & {"BaggingClassifier", "BaggingRegressor"}:
+        return list(zip(final.estimators_, final.estimators_features_, strict=True))
+    return [(each, None) for each in final.estimators_] if names & _ENSEMBLES else []
+
+
+def finals(model: Any) -> list[Any]:
+    """The estimators at the end of every route through Pipelines and meta-estimators."""
+    final = split(model)[1]
+    return [end for inner, _ in inner_models(final) for end in finals(inner)] or [final]
 
 
 def flatten(step: Any) -> list[Any]:
