@@ -1,11 +1,12 @@
 """From fitted models and rows to a plan: schema, engine, search and summary."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn.metrics import make_scorer, mean_pinball_loss
 
 from tabtta._typing import Array
 from tabtta.columns.inference import Declared, infer_schema
@@ -17,6 +18,7 @@ from tabtta.engines.setting import Setting
 from tabtta.models.hints import input_width, match_names, read_hints, thread_count
 from tabtta.models.outputs import Outputs, read_outputs
 from tabtta.models.pipelines import transform, uses_labels
+from tabtta.models.quantiles import quantile_of
 from tabtta.noise.law import Noise
 from tabtta.options import Options, require_usable
 from tabtta.plan import Plan
@@ -70,6 +72,14 @@ def make_plan(
         if read_outputs(model, sample, data.y, classify) != outputs:
             raise ValueError("The fold models must be of one kind, with the same classes.")
 
+    metric = None
+    if not classify and (quantile := quantile_of(targets[0])) is not None:
+        # Squared error, and a calibration fitted by it, would turn a quantile into a mean.
+        options = replace(options, calibrate=False)
+        if options.scoring is None:
+            pinball = make_scorer(mean_pinball_loss, greater_is_better=False, alpha=quantile)
+            options, metric = replace(options, scoring=pinball), f"pinball loss at {quantile:g}"
+
     def open_up(model: Any, engine: Any = options.engine) -> Subject:
         return Subject(model, outputs, schema, sample, engine, sampling)
 
@@ -100,6 +110,8 @@ def make_plan(
                     else source.find(options.rows)
                 )
                 tuned = tune(honest, labelled, space, options.scoring, threads)
+                if metric:
+                    tuned = replace(tuned, gain=replace(tuned.gain, metric=metric))
                 setting = tuned.setting
         except NoHonestRows as obstacle:
             note = str(obstacle)
