@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tabtta._typing import Array
+from tabtta.columns.labels import label_from_json, label_to_json
 from tabtta.columns.schema import Category, Dummies, Numeric, Schema, Variable
 from tabtta.columns.synthetic import n_states, rows_in_states
 from tabtta.engines.choice import EngineName, Sampling
@@ -150,12 +151,15 @@ def _plain(value: Any) -> Any:
         return kind | {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return label_to_json(value)
 
 
 def _typed(hint: Any, value: Any) -> Any:
     """JSON's types as the annotated one. Only the classes that annotations name are ever built."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    value = label_from_json(value) if hint in (Any, float) else value
     if hint is Any:
         return value
     if hint == Array:

@@ -34,7 +34,7 @@ def write_plan(predictor: Predictor, path: StrPath) -> None:
         text = _format(state)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"A plan holds only text and finite numbers as levels, classes and codes: {error}."
+            f"A plan holds only text, numbers, bands and dates as levels and codes: {error}."
         ) from error
     if not Path(path).parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")

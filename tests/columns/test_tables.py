@@ -76,7 +76,7 @@ def test_boxed_integers_stay_integers():
 
 
 def test_categories_that_are_not_labels_pass_through():
-    X = pd.DataFrame({"band": pd.cut(np.arange(60), 3), "x": range(60)})
+    X = pd.DataFrame({"band": pd.Categorical([b"a", b"b", b"c"] * 20), "x": range(60)})
     assert copies_of(X)["band"].equals(pd.concat([X["band"]] * 4, ignore_index=True))
 
 

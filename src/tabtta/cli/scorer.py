@@ -45,7 +45,11 @@ class Scorer:
             features = _by_position(source, len(tuned), dropped, keep)
         known = known_types(model, names)
         wants = {
-            feature: Want(column.dtype, column.categories or known.get(name, Want("other")).levels)
+            feature: Want(
+                column.dtype,
+                column.categories or known.get(name, Want("other")).levels,
+                column.example,
+            )
             for feature, name, column in zip(features, names, tuned, strict=True)
         }
         positive = _positive(tta, columns)

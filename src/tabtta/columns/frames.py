@@ -19,6 +19,7 @@ _INFERRED: dict[str, Dtype] = {
     "boolean": "boolean",
     "string": "string",
     "mixed-integer": "string",
+    "interval": "string",
     "date": "date",
     "datetime": "date",
     "datetime64": "date",

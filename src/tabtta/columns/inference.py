@@ -1,5 +1,6 @@
 """Working out a schema from the rows and from what the user and the model declare."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,12 +10,14 @@ import pandas as pd
 
 from tabtta._typing import Array
 from tabtta.columns.dummies import Bits
+from tabtta.columns.labels import is_label
 from tabtta.columns.schema import Category, Numeric, Schema, Variable, is_frozen
 from tabtta.columns.statistics import describe_numbers, digest
 from tabtta.columns.table import Column, Table
 
 _CELLS_AT_ONCE = 1 << 22
 _EXACT_INTEGERS = 2.0**53
+_WRITTEN_DATE = re.compile(r"(\d{4}|\d\d?)[-/.]\d\d?[-/.](\d{4}|\d\d?)([T ][\d:.+Z-]+)?")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ def infer_schema(
     for j, column in enumerate(columns):
         if column.dtype in ("date", "other"):
             found.reasons[j] = "dates" if column.dtype == "date" else "neither numbers nor labels"
+            found.examples[j] = _commonest(table, j)
         elif column.dtype in ("string", "category") or j in declared.categorical:
             found.add_labels(j, *table.factorize(j))
         else:
@@ -69,6 +73,16 @@ def infer_schema(
     return Schema(described, table.container, tuple(variables), unchanged, absent)
 
 
+def _commonest(table: Table, j: int) -> Any:
+    """A cell that the model is sure to accept, if a plan can hold it."""
+    try:
+        codes, labels = table.factorize(j)
+    except (TypeError, NotImplementedError):  # cells such as lists have no hash
+        return None
+    label = labels[int(np.bincount(codes[codes >= 0]).argmax())] if labels else None
+    return label if is_label(label) else None
+
+
 def _read(table: Table, positions: list[int]) -> Iterator[tuple[int, Array]]:
     step = max(1, _CELLS_AT_ONCE // len(table))
     for start in range(0, len(positions), step):
@@ -88,12 +102,13 @@ class _Findings:
 
     def add_labels(self, j: int, codes: Array, labels: list[Any]) -> None:
         column, special = self.columns[j], tuple(self.declared.special.get(j, ()))
-        if not all(isinstance(label, str | int | float) for label in labels):
+        if not all(map(is_label, labels)):
             self.reasons[j] = "neither numbers nor labels"
             return
         if column.dtype == "string" and j not in self.declared.categorical and _text(codes, labels):
             self.reasons[j] = "free text or identifiers"
-            self.examples[j] = "text"
+            # A model may parse dates from text. Any other text could identify someone.
+            self.examples[j] = labels[0] if _WRITTEN_DATE.fullmatch(str(labels[0])) else "text"
             return
         totals = np.bincount(codes + 1, self.weight, len(labels) + 1)[1:]
         if labels:
@@ -102,7 +117,7 @@ class _Findings:
         shares = dict.fromkeys(self.declared.categorical.get(j, ()), 0.0)
         shares.update(zip(labels, totals, strict=True))
         levels = sorted(
-            (k for k in shares if k not in special and (isinstance(k, str) or np.isfinite(k))),
+            (k for k in shares if k not in special and k == k and k not in (np.inf, -np.inf)),
             key=lambda level: (isinstance(level, str), level),
         )
         frequencies = np.array([shares[level] for level in levels])

@@ -77,7 +77,7 @@ def _example_row(schema: Schema) -> Table:
 
 
 def _cell(column: Column) -> Any:
-    if column.dtype == "date":
+    if column.dtype == "date" and column.example is None:
         return pd.to_datetime(["2020-01-01"])
     if column.dtype == "category":
         return pd.Categorical([column.example], categories=column.categories)

@@ -1,5 +1,6 @@
 """From a file's cells to the typed columns that a model takes."""
 
+import datetime as dt
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -23,6 +24,7 @@ MISSING = (
 )
 _TRUE, _FALSE = ("true", "1", "1.0"), ("false", "0", "0.0")
 _ISO_DATE = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:\d\d.*)?$"
+_OFFSET = r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)\s*$"
 _OTHER_DATE = r"^(\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[ -]\pL{3,9}[ -]\d{2,4})( .*)?$"
 
 
@@ -32,15 +34,18 @@ class Want:
 
     dtype: Dtype
     levels: tuple[Any, ...] = ()
+    example: Any = None  # shows the kind of date and its time zone, where there are no levels
 
     @property
     def cells(self) -> Dtype:
-        """What the cells hold: the levels of a category may be text, numbers or booleans."""
+        """What the cells hold: the levels of a category may be of any plain type."""
         if self.dtype != "category":
             return self.dtype
         inferred = pd.api.types.infer_dtype(self.levels)
         if inferred in ("integer", "floating", "mixed-integer-float"):
             return "float"
+        if inferred in ("datetime", "date", "period"):
+            return "date"
         return "boolean" if inferred == "boolean" else "string"
 
 
@@ -98,7 +103,7 @@ class Converter:
             elif cells[name] == "boolean":
                 values = self._booleans(chunk, name, column)
             elif cells[name] == "date":
-                values = self._dates(chunk, name, column)
+                values = self._dates_like((*want.levels, want.example)[0], chunk, name, column)
             elif cells[name] == "other":
                 values = column.to_pandas()
             else:
@@ -177,6 +182,7 @@ class Converter:
         as_stored = self._typed and pa.types.is_string(column.type)
         encoded = column.cast(pa.string()).dictionary_encode()
         cells = encoded.dictionary.to_pylist()
+        as_stored = as_stored and not any(isinstance(level, pd.Interval) for level in levels)
         labels = cells if as_stored else respell(cells, levels, self._missing)
         codes = encoded.indices.fill_null(len(cells)).to_numpy()
         values: Array = np.array([*labels, np.nan], dtype=object)[codes]
@@ -189,6 +195,24 @@ class Converter:
             self._refuse(chunk, name, bad, "is neither true nor false; fix it, or give --missing")
         values: Array = pc.is_in(text, pa.array(_TRUE)).to_numpy(zero_copy_only=False)
         return np.where(text.is_null(), np.nan, values) if text.null_count else values
+
+    def _dates_like(self, like: Any, chunk: Chunk, name: str, column: pa.Array) -> pd.Series:
+        """Dates as the model met them: as periods, as days, or in its time zone."""
+        if isinstance(like, pd.Period) and pa.types.is_string(column.type):
+            text = self._clean(column).to_pandas()
+            return pd.Series(pd.PeriodIndex(text, freq=like.freq))
+        dates = self._dates(chunk, name, column)
+        if not isinstance(like, dt.datetime):
+            return dates.dt.date if isinstance(like, dt.date) else dates
+        if like.tzinfo is None:
+            return dates
+        if dates.dt.tz is not None:
+            return dates.dt.tz_convert(like.tzinfo)
+        # Times with an offset were read as UTC, and the others are on the model's own clock.
+        offset = pc.match_substring_regex(column.cast(pa.string()), _OFFSET).fill_null(False)
+        in_utc = offset.to_numpy(zero_copy_only=False)
+        local = dates.mask(in_utc).dt.tz_localize(like.tzinfo)
+        return local.mask(in_utc, dates.dt.tz_localize("UTC").dt.tz_convert(like.tzinfo))
 
     def _dates(self, chunk: Chunk, name: str, column: pa.Array) -> pd.Series:
         if pa.types.is_temporal(column.type):
