@@ -29,7 +29,7 @@ from tabtta.metrics import METRICS
 from tabtta.tuning.folds import make_folds
 
 REGRESSION = {"abalone", "california", "concrete", "cpu_act", "diamonds"}
-SMALL_CREDIT = ["australian", "credit_data", "german", "hmeq", "lendingclub", "polish_5year"]
+SMALL_CREDIT = ["australian", "german", "credit_data", "hmeq"]  # the four smallest
 RESULTS = Path(__file__).parent / "results" / "gains.csv"
 
 
