@@ -105,7 +105,7 @@ def _probes(model: TreeModel, plain: Any) -> Any:
         node = rng.choice(_path(trees, tree, leaves[row, k]))
         for variant in range(6):
             sources.append(row)
-            edit(node, variant)
+            edit(int(node), variant)
     for k in range(_SCATTERED_ROWS):
         sources.append(k % len(features))
         for node in rng.integers(trees.n_nodes, size=2 * _SCATTERED_CELLS):  # half are leaves

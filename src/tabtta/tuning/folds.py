@@ -46,7 +46,7 @@ def make_folds(
         return list(GroupKFold(n_splits).split(unit, groups=unit))
 
     labels = pd.factorize(y[first])[0] if stratify else np.zeros(len(first), int)
-    stratify = stratify and np.bincount(labels).max() >= n_splits
+    stratify = stratify and int(np.bincount(labels).max()) >= n_splits
     splitter = (StratifiedKFold if stratify else KFold)(
         n_splits, shuffle=True, random_state=random_state
     )

@@ -68,7 +68,7 @@ class Objective:
         else:
             order = order[np.argsort(y[order], kind="stable")] if self.classify else order
             self._block = np.argsort(order)
-        self.n_blocks = min(_SCORER_BLOCKS if self._scorer else _BLOCKS, self._block.max() + 1)
+        self.n_blocks = min(_SCORER_BLOCKS if self._scorer else _BLOCKS, int(self._block.max()) + 1)
         self._block %= self.n_blocks
 
     def scores(self, predicted: Predicted) -> Scores:
