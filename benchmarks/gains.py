@@ -29,7 +29,8 @@ from tabtta.metrics import METRICS
 from tabtta.tuning.folds import make_folds
 
 REGRESSION = {"abalone", "california", "concrete", "cpu_act", "diamonds"}
-SMALL_CREDIT = ["australian", "german", "credit_data", "hmeq"]  # the four smallest
+# The credit tables with at most 10,000 rows and 25 columns.
+SMALL_CREDIT = ["australian", "credit_data", "german", "hmeq", "lendingclub"]
 RESULTS = Path(__file__).parent / "results" / "gains.csv"
 
 
