@@ -258,7 +258,8 @@ def test_shap_values_add_up_to_the_prediction_under_readable_names():
 
 
 def onnx_output(model, feed):
-    skl2onnx, runtime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)
+    runtime = pytest.importorskip("onnxruntime")
     from skl2onnx.common.data_types import guess_data_type
 
     types = [(name, type(guess_data_type(x)[0][1])([None, x.shape[1]])) for name, x in feed.items()]

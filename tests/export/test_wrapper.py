@@ -78,8 +78,9 @@ def deployed(request):
 
 def test_onnx_runtime_gives_the_wrappers_predictions(deployed):
     import onnxruntime
-    from skl2onnx import to_onnx
 
+    # The converter follows new releases of scikit-learn with some delay.
+    to_onnx = pytest.importorskip("skl2onnx", exc_type=ImportError).to_onnx
     tta, exported, X = deployed
     graph = to_onnx(exported, X[:1], options={"zipmap": False})
     session = onnxruntime.InferenceSession(graph.SerializeToString())

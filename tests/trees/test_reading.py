@@ -4,6 +4,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import xgboost
 import xgboost as xgb
 from scipy import sparse
 from sklearn import ensemble, tree
@@ -146,6 +147,9 @@ def test_categories_are_matched_by_label_not_by_code(make, draw):
     assert_matches(estimator, X.assign(town=X.town.cat.set_categories(list("ra"))))
 
 
+STRICT_XGBOOST = not xgboost.__version__.startswith(("3.1.", "3.2."))
+
+
 @pytest.mark.parametrize("make", [Hist, Light, Xgb], ids=lambda make: make.func.__name__)
 def test_unseen_levels_go_where_the_library_sends_them(make, draw):
     X, y = draw(categories=True)
@@ -153,13 +157,21 @@ def test_unseen_levels_go_where_the_library_sends_them(make, draw):
     estimator = make().fit(X, y)
     X["town"] = X.town.cat.rename_categories({"z": "new", "a": "A", "b": "ear"})
     X["whole"] = X.whole.cat.rename_categories({0: 15, 50: -3})
-    assert_matches(estimator, X)
+    if make is Xgb and STRICT_XGBOOST:
+        with pytest.raises(ValueError, match="not in the training set"):
+            estimator.predict(X)
+        with pytest.raises(ValueError, match=r"town|whole"):
+            read_trees(estimator).encode(X)
+    else:
+        assert_matches(estimator, X)
 
 
 @pytest.mark.parametrize("make", [Hist, Xgb], ids=lambda make: make.func.__name__)
 @pytest.mark.parametrize("container", ["polars", "arrow"])
 def test_polars_and_arrow_categories(make, container, draw):
     X, y = draw(categories=True)
+    if make is Xgb and container == "polars" and STRICT_XGBOOST:
+        pytest.skip("this XGBoost refuses Polars' Categorical")
     table = CONTAINERS[container](X)
     estimator = make(**{"categorical_features": [1]} if make is Hist else {}).fit(table, y)
     assert_matches(estimator, table)

@@ -134,7 +134,9 @@ def _rebuild(forest: Any, nodes: Array, values: Array, n_features: int | None) -
         _fill_inner_values(nodes[own], values[own])
         # Pickling's own protocol is the only way to make a tree of another width.
         kind, (width, *arguments), state = old.__reduce__()
-        tree = kind(n_features or width, *arguments)
+        # From scikit-learn 1.10 on there is also each feature's number of categories, or -1.
+        counts = [np.full(n_features or width, -1, np.intp)] * (len(arguments) > 2)
+        tree = kind(n_features or width, *arguments[:2], *counts)
         tree.__setstate__(state | {"nodes": nodes[own], "values": values[own]})
         result.estimators_.append(copy.deepcopy(estimator, memo={id(old): tree}))
     if n_features is not None:

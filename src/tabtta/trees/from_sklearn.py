@@ -57,6 +57,8 @@ def members(estimator: Any) -> list[Any]:
 def read_forest(estimator: Any) -> TreeModel:
     from sklearn.utils import get_tags
 
+    if np.any(getattr(estimator, "is_categorical_", None)):
+        raise Unreadable("its trees split on categories themselves")
     singles = members(estimator)
     columns = slice(None)
     width = estimator.n_outputs_

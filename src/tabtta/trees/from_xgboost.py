@@ -1,6 +1,7 @@
 """Reading XGBoost's JSON model."""
 
 import json
+import sys
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -34,16 +35,19 @@ _LOG_LINK = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survi
 class _Levels:
     """A column's training levels, looked up as XGBoost does it.
 
-    Its binary search does not confirm a hit. So an unseen label is read as the next level in
-    sorted order, and is refused only if there is none.
+    In release 3.2 its binary search does not confirm a hit. So an unseen label is read as the next
+    level in sorted order, and is refused only if there is none. Later releases refuse them all.
     """
 
     def __init__(self, labels: list[Any]) -> None:
         self.codes = sorted(range(len(labels)), key=labels.__getitem__)
         self.labels = sorted(labels)
+        self.confirms = not sys.modules["xgboost"].__version__.startswith(("3.1.", "3.2."))
 
     def get(self, label: Any, unseen: float, /) -> float:
         place = bisect_left(self.labels, label)
+        if self.confirms and self.labels[place : place + 1] != [label]:
+            return unseen
         is_garbled = isinstance(label, str) and not label.isascii()
         return unseen if is_garbled or place == len(self.codes) else self.codes[place]
 
@@ -105,7 +109,7 @@ def read(estimator: Any) -> TreeModel:
     # A bare Booster remembers its best iteration too, but predicts with every tree.
     if not is_bare_booster(estimator) and hasattr(estimator, "best_iteration"):
         n_trees = model["iteration_indptr"][estimator.best_iteration + 1]
-    weights = ensemble.get("weight_drop", [1.0] * n_trees)
+    weights = ensemble.get("weight_drop") or model.get("weight_drop") or [1.0] * n_trees
     trees = assemble(
         [_tree(model["trees"][t], weights[t], model["tree_info"][t]) for t in range(n_trees)],
         _base_margin(learner),
