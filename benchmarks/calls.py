@@ -18,7 +18,7 @@ import tabtta
 from tabtta.evaluation import make_model
 
 # Training rows, and rows to predict.
-SIZES = [(1000, 1000), (50_000, 100_000)]
+SIZES = [(1000, 1000), (10_000, 100_000)]
 
 
 def measure(n_train: int, n_new: int, folder: Path) -> dict[str, float]:
