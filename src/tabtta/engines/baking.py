@@ -58,22 +58,23 @@ def frozen_features(restated: Restated) -> list[Array]:
         for j in variable.columns
     }
 
-    def ask(cells: dict[int, float]) -> None:
+    pending = [
+        {j: values[i] for j, values in states.items() if i < len(values)}
+        for i in range(max(map(len, states.values()), default=0))
+    ]
+    while pending:
+        cells = pending.pop()
         probe = rows_with(schema, {j: np.array([x]) for j, x in cells.items()}, 1)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 row = dense(transform(restated.steps, probe))[0].astype(np.float32)
         except ValueError:  # the model refuses one of these values, so no row will bring it
-            items = list(cells.items())
-            for half in (items[::2], items[1::2]) if len(items) > 1 else ():
-                ask(dict(half))
-            return
+            if len(items := list(cells.items())) > 1:
+                pending += [dict(items[::2]), dict(items[1::2])]
+            continue
         for f in np.flatnonzero(restated.is_numeric & np.isin(restated.column_of, list(cells))):
             found[f].append(row[f])
-
-    for i in range(max(map(len, states.values()), default=0)):
-        ask({j: values[i] for j, values in states.items() if i < len(values)})
     return [np.unique([x for x in values if not np.isnan(x)]) for values in found]
 
 
