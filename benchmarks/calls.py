@@ -29,6 +29,7 @@ def measure(n_train: int, n_new: int, folder: Path) -> dict[str, float]:
         start = time.perf_counter()
         result = call()
         times[name] = time.perf_counter() - start
+        print(f"{n_train} {name}: {duration(times[name])}", file=sys.stderr)
         return result
 
     def command(name: str, *arguments: str) -> None:

@@ -15,10 +15,11 @@ from tabtta.columns.table import Table, as_table
 from tabtta.describing import describe
 from tabtta.engines.choice import Subject
 from tabtta.engines.setting import Setting
-from tabtta.models.hints import input_width, match_names, read_hints, thread_count
+from tabtta.models.hints import input_width, match_names, read_hints
 from tabtta.models.outputs import Outputs, read_outputs
 from tabtta.models.pipelines import transform, uses_labels
 from tabtta.models.quantiles import quantile_of
+from tabtta.models.threads import thread_count
 from tabtta.noise.law import Noise
 from tabtta.options import Options, require_usable
 from tabtta.plan import Plan

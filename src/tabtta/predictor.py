@@ -11,9 +11,10 @@ from tabtta.columns.schema import align, listing
 from tabtta.columns.table import Table, as_table
 from tabtta.engines.choice import Runner, Subject
 from tabtta.engines.sampled import chunks, rows_per_chunk
-from tabtta.models.hints import match_names, thread_count
+from tabtta.models.hints import match_names
 from tabtta.models.outputs import Response, own_response
 from tabtta.models.pipelines import split, transform
+from tabtta.models.threads import thread_count
 from tabtta.plan import Plan
 
 

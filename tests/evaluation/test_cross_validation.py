@@ -1,4 +1,5 @@
 import joblib
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -208,6 +209,26 @@ def test_a_checkpoint_is_never_used_for_other_data_models_or_settings(tmp_path):
     for runs, change in enumerate(changes, 1):
         evaluate(**first | change)
         assert len(list(tmp_path.iterdir())) == 3 * runs
+
+
+@pytest.mark.parametrize("threads", [{}, {"n_jobs": -1}, {"num_threads": 8}])
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_folds_do_not_let_lightgbm_take_more_than_their_share_of_cores(
+    monkeypatch, threads, n_jobs
+):
+    used, train = [], lightgbm.sklearn.train
+
+    def recording(**arguments):
+        used.append(arguments["params"]["num_threads"])
+        return train(**arguments)
+
+    monkeypatch.setattr(lightgbm.sklearn, "train", recording)
+    model = make_pipeline(PCA(), lightgbm.LGBMClassifier(n_estimators=2, verbose=-1, **threads))
+    before = model[-1].get_params()
+    with joblib.parallel_config(backend="threading"):
+        evaluate(model, *numbers(), n_jobs=n_jobs, **QUICK)
+    assert used == [1, 1, 1]
+    assert model[-1].get_params() == before
 
 
 def test_dask_workers_run_the_folds_and_give_the_local_result():

@@ -18,8 +18,8 @@ from tabtta.models.hints import (
     is_fitted,
     match_names,
     read_hints,
-    thread_count,
 )
+from tabtta.models.threads import thread_count
 
 lightgbm = pytest.importorskip("lightgbm")
 xgboost = pytest.importorskip("xgboost")

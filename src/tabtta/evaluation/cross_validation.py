@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -10,6 +11,7 @@ from joblib import effective_n_jobs, parallel_config
 from sklearn.base import is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
 from tabtta._typing import Array
 from tabtta.evaluation import provenance
@@ -23,6 +25,7 @@ from tabtta.evaluation.rows import Rows, Task, as_pandas, check_rows, infer_task
 from tabtta.evaluation.scoring import Predictions, calibration, decisions_changed, score_all
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.models.fitting import last_step, unfitted_copy
+from tabtta.models.threads import within_threads
 
 MOST_CLASSES = 200
 
@@ -76,7 +79,7 @@ def evaluate(
     random_state : int
         Shuffles the folds.
     n_jobs : int, optional
-        How many folds run at once, on joblib's current back end.
+        How many cores the folds share, on joblib's current back end.
     checkpoint : path, optional
         A folder that keeps each finished fold, so that a second run resumes.
     progress : callable, optional
@@ -152,12 +155,13 @@ def _run_folds(
     done = {k: found for k, split in enumerate(splits) if store and (found := store.load(split))}
     if progress:
         progress(len(done), len(splits))
-    run = _fold_on_worker if effective_n_jobs(n_jobs) > 1 else _numbered_fold
-    jobs = [
-        delayed(run)(k, experiment, rows, split) for k, split in enumerate(splits) if k not in done
-    ]
+    due = [k for k in range(len(splits)) if k not in done]
+    cores = effective_n_jobs(n_jobs)
+    at_once = max(1, min(cores, len(due)))
+    run = partial(_fold_within, cores // at_once) if n_jobs or cores > 1 else _numbered_fold
+    jobs = [delayed(run)(k, experiment, rows, splits[k]) for k in due]
     # Folds are stored here and not by the workers, which may not share this file system.
-    for k, result in Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(jobs):
+    for k, result in Parallel(at_once, return_as="generator_unordered", batch_size=1)(jobs):
         done[k] = result
         if store:
             store.store(splits[k], result)
@@ -170,10 +174,13 @@ def _numbered_fold(k: int, *fold: Any) -> tuple[int, FoldResult]:
     return k, run_fold(*fold)
 
 
-def _fold_on_worker(k: int, *fold: Any) -> tuple[int, FoldResult]:
+def _fold_within(
+    n_threads: int, k: int, experiment: Experiment, *fold: Any
+) -> tuple[int, FoldResult]:
+    model = within_threads(experiment.model, n_threads)
     # Dask's back end would otherwise turn every tree of a forest into a task of its own.
-    with parallel_config(backend="threading", n_jobs=1):
-        return _numbered_fold(k, *fold)
+    with parallel_config(backend="threading", n_jobs=1), threadpool_limits(n_threads, "openmp"):
+        return _numbered_fold(k, replace(experiment, model=model), *fold)
 
 
 def _task(estimator: Any, y: Any, task: Task | None) -> Task:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
@@ -13,14 +12,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.preprocessing import Binarizer, KBinsDiscretizer
 from sklearn.utils.validation import check_is_fitted
-from threadpoolctl import threadpool_info
 
 from tabtta.models.lineage import ENCODERS, Features, Lineage, Source, follow, is_code
 from tabtta.models.pipelines import inner_models, split
 
 Levels = tuple[Any, ...]
-
-_LIGHTGBM_THREADS = ("num_threads", "num_thread", "nthread", "nthreads", "n_jobs")
 
 
 @dataclass(frozen=True)
@@ -110,25 +106,6 @@ def input_width(model: Any) -> int | None:
         return len(first.feature_names_)
     width = getattr(first, "n_features_in_", None)
     return None if width is None else int(width)
-
-
-def thread_count(model: Any) -> int:
-    """How many threads the final estimator predicts with. This takes milliseconds: keep it."""
-    final = split(model)[1]
-    family, n_jobs = family_of(final), getattr(final, "n_jobs", None)
-    if family == "lightgbm" and hasattr(final, "get_params"):
-        params = final.get_params()
-        n_jobs = next((params[k] for k in _LIGHTGBM_THREADS if params.get(k) is not None), None)
-    if not isinstance(n_jobs, int):
-        n_jobs = 0
-    if family is None:
-        return int(joblib.effective_n_jobs(n_jobs)) if n_jobs else 1
-    if n_jobs > 0:
-        return int(n_jobs)
-    if n_jobs < 0 and family == "lightgbm":
-        return max(int(joblib.cpu_count() + 1 + n_jobs), 1)
-    limits = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "openmp"]
-    return int(min([joblib.cpu_count(), *limits]))
 
 
 def is_fitted(model: Any) -> bool:
