@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 from tabtta._typing import Array
 
@@ -40,6 +41,12 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def ragged(pieces: list[Any]) -> tuple[Array, Array]:
+    """Pieces end to end as float64, and where each starts, with the end appended."""
+    starts = np.cumsum([0, *map(len, pieces)])
+    return np.concatenate([np.zeros(0), *pieces]), starts
 
 
 def map_rows(

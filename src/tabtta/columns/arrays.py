@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from tabtta._typing import Array
-from tabtta.columns.table import Change, Column, Container, Dtype, Table, holding
+from tabtta.columns.table import Change, Column, Container, Dtype, Table, holding, is_double
 
 _DTYPES: dict[str, Dtype] = {"b": "boolean", "i": "integer", "u": "integer", "f": "float"}
 
@@ -32,6 +32,9 @@ class ArrayTable(Table):
     def factorize(self, position: int) -> tuple[Array, list[Any]]:
         codes, values = pd.factorize(self.numbers([position])[0])
         return codes, values.tolist()
+
+    def holds_doubles(self, positions: Sequence[int]) -> bool:
+        return self.container == "array" and is_double(self.native.dtype)
 
     def take(self, rows: slice | Array) -> Table:
         return ArrayTable(self.native[rows])

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from tabtta._typing import Array
-from tabtta.columns.table import Change, Column, Container, Dtype, Table, holding
+from tabtta.columns.table import Change, Column, Container, Dtype, Labels, Table, holding, is_double
 
 _INFERRED: dict[str, Dtype] = {
     "floating": "float",
@@ -25,6 +25,8 @@ _INFERRED: dict[str, Dtype] = {
     "datetime64": "date",
     "period": "date",
 }
+# Up to here, looking up every cell costs less than finding the distinct ones.
+_FEW_ROWS = 64
 
 
 class PandasTable(Table):
@@ -42,7 +44,11 @@ class PandasTable(Table):
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:
-        return tuple(map(str, self.frame.columns.tolist()))
+        return tuple(map(str, self._header))
+
+    @cached_property
+    def _header(self) -> list[Any]:
+        return list(self.frame.columns.tolist())
 
     def columns(self) -> list[Column]:
         names = self.names or [f"x{j}" for j in range(self.shape[1])]
@@ -58,7 +64,23 @@ class PandasTable(Table):
 
     def factorize(self, position: int) -> tuple[Array, list[Any]]:
         codes, values = pd.factorize(self._series(position).array)
-        return codes, [v.item() if isinstance(v, np.generic) else v for v in values.tolist()]
+        return codes, _as_labels(values.tolist())
+
+    def labels(self, position: int) -> Labels:
+        cells = self._series(position).array
+        if len(cells) <= _FEW_ROWS:
+            return np.arange(len(cells)), _as_labels(cells.tolist())
+        codes, values = pd.factorize(cells)
+        gaps = np.flatnonzero(codes < 0)
+        if types.is_object_dtype(cells.dtype):  # each gap may be NaN, None or NA
+            codes[gaps] = len(values) + np.arange(len(gaps))
+        else:
+            gaps = gaps[:1]
+        return codes, _as_labels(values.tolist() + cells.take(gaps).tolist())
+
+    def holds_doubles(self, positions: Sequence[int]) -> bool:
+        dtypes = self.frame.dtypes.tolist()
+        return all(is_double(_storage(dtype)) for dtype in {dtypes[j] for j in positions})
 
     def take(self, rows: slice | Array) -> Table:
         return PandasTable(self.frame.iloc[rows])
@@ -85,6 +107,9 @@ class PandasTable(Table):
         return np.asarray(pd.factorize(pd.util.hash_pandas_object(self.frame, index=False))[0])
 
     def _series(self, position: int) -> Any:
+        label = self._header[position]
+        if isinstance(label, str) and self.frame.columns.is_unique:  # a third of the cost
+            return self.frame[label]
         return self.frame.iloc[:, position]
 
 
@@ -133,6 +158,21 @@ class ArrowTable(PandasTable):
             return super().numbers(positions)
         return np.array([column.to_numpy(zero_copy_only=False) for column in columns])
 
+    def labels(self, position: int) -> Labels:
+        import pyarrow as pa
+
+        column = pa.chunked_array(self.arrow.column(position)).combine_chunks()
+        if pa.types.is_temporal(column.type):  # pandas has types of its own for these
+            return super().labels(position)
+        coded = column.dictionary_encode()
+        numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        values = [*coded.dictionary.to_pylist(), np.nan if numeric else None]  # as NumPy has a null
+        return coded.indices.cast("int64").fill_null(-1).to_numpy(), _as_labels(values)
+
+    def holds_doubles(self, positions: Sequence[int]) -> bool:
+        dtypes = self.arrow.schema.types
+        return all(str(dtypes[j]).startswith(("double", "int", "uint", "bool")) for j in positions)
+
     def take(self, rows: slice | Array) -> Table:
         return ArrowTable(self.native[rows] if isinstance(rows, slice) else self.native.take(rows))
 
@@ -179,6 +219,11 @@ class PolarsTable(ArrowTable):
             levels = dict.fromkeys([*enum.categories, *sorted(text.drop_nulls().unique())])
             stacked = stacked.with_columns(text.cast(pl.Enum(list(levels))))
         return stacked
+
+
+def _as_labels(values: list[Any]) -> list[Any]:
+    plain = (v.item() if isinstance(v, np.generic) else v for v in values)
+    return [np.nan if isinstance(v, float) and v != v else v for v in plain]
 
 
 def _describe(name: str, series: Any) -> Column:

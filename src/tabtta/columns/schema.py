@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabtta._typing import Array
-from tabtta.columns.table import Column, Container, Table
+from tabtta.columns.table import Column, Container, Labels, Table, places_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +44,9 @@ class Category:
     def _places(self) -> dict[Any, int]:
         return {level: code for code, level in enumerate(self.levels)}
 
-    def codes(self, table: Table, column: int) -> Array:
+    def codes(self, labels: Labels) -> Array:
         """Each row's level, or -1."""
-        found, labels = table.factorize(column)
-        return np.array([*(self._places.get(label, -1) for label in labels), -1])[found]
+        return places_of(labels, self._places)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,8 @@ from tabtta._typing import Array
 
 Dtype = Literal["float", "integer", "boolean", "string", "category", "date", "other"]
 Container = Literal["pandas", "pandas-numbered", "polars", "arrow", "array", "objects", "sparse"]
+# Each cell's place in a list of labels. NaN is in the list only as the object `np.nan`.
+Labels = tuple[Array, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,15 @@ class Table(ABC):
     def factorize(self, position: int) -> tuple[Array, list[Any]]:
         """Each cell's place among the column's distinct values, -1 if missing, and the values."""
 
+    def labels(self, position: int) -> Labels:
+        """Like `factorize`, but labels may repeat, and a missing cell keeps its kind of missing."""
+        codes, values = self.factorize(position)
+        return codes, [*values, np.nan]
+
+    @abstractmethod
+    def holds_doubles(self, positions: Sequence[int]) -> bool:
+        """Whether these columns are dense, and float64, integers or booleans."""
+
     @abstractmethod
     def take(self, rows: slice | Array) -> "Table": ...
 
@@ -104,6 +115,17 @@ def as_table(data: Any, *, absent_is_missing: bool = False) -> Table:
     if sparse.issparse(array):
         return arrays.SparseTable(array, absent_is_missing)
     return arrays.ArrayTable(array) if array.dtype.kind in "biuf" else frames.ObjectTable(array)
+
+
+def places_of(labels: Labels, places: Mapping[Any, int]) -> Array:
+    """Each cell's entry in `places`, or -1."""
+    codes, values = labels
+    return np.array([places.get(label, -1) for label in values], np.int32).take(codes)
+
+
+def is_double(dtype: Any) -> bool:
+    """Whether scikit-learn computes in float64 on this NumPy dtype."""
+    return isinstance(dtype, np.dtype) and (dtype.kind in "biu" or dtype == np.float64)
 
 
 def holding(dtype: "np.dtype[Any]", values: Array) -> "np.dtype[Any]":

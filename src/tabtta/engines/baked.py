@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from tabtta._jit import kernel, map_rows
+from tabtta._jit import kernel, map_rows, ragged
 from tabtta._typing import Array
 from tabtta.columns.table import Table
 from tabtta.engines.baking import Baker, frozen_features, round_down
-from tabtta.engines.restating import Restated, RowReader, ragged
+from tabtta.engines.restating import Restated
+from tabtta.engines.rows import RowReader
 from tabtta.engines.traversal import add_trees
 from tabtta.noise.law import Noise
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tabtta._jit import kernel
+from tabtta._jit import kernel, ragged
 from tabtta._typing import Array
 from tabtta.columns.schema import Numeric
 from tabtta.columns.synthetic import rows_with
-from tabtta.engines.restating import Restated, dense, ragged
-from tabtta.models.pipelines import transform
+from tabtta.engines.restating import Restated
+from tabtta.models.pipelines import dense, transform
 from tabtta.noise.law import Noise
 from tabtta.noise.numeric import count_below
 from tabtta.trees import Unreadable

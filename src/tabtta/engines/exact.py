@@ -17,7 +17,8 @@ from tabtta.engines.exact_program import (
     Program,
     build_program,
 )  # fmt: skip
-from tabtta.engines.restating import Restated, Rows
+from tabtta.engines.restating import Restated
+from tabtta.engines.rows import Rows
 from tabtta.noise.law import Noise
 from tabtta.noise.numeric import REACH, triweight_cdf
 

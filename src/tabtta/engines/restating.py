@@ -1,82 +1,31 @@
 """Restating a model's splits in terms of the user's raw columns.
 
-The model's own preprocessing still runs at every prediction, so missing, special and unseen values
-take exactly the routes that the model gives them. All that noise needs is which training values
+A prediction still starts from the model's own features, so missing, special and unseen values take
+exactly the routes that the model gives them. All that noise needs is which training values
 of a raw column fall left of each split, and that is learnt by sending those values through.
 """
 
 from collections.abc import Iterator
-from copy import copy
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from tabtta._jit import kernel, read_only
+from tabtta._jit import kernel, ragged
 from tabtta._typing import Array
-from tabtta.columns.schema import Category, Dummies, Numeric, Schema
+from tabtta.columns.schema import Numeric, Schema
 from tabtta.columns.synthetic import n_states, rows_in_states
-from tabtta.columns.table import Table
+from tabtta.columns.table import Table, as_table
+from tabtta.engines.rows import RowReader
 from tabtta.models.lineage import trace
 from tabtta.models.pipelines import transform
 from tabtta.noise.law import Noise
-from tabtta.noise.numeric import count_below, locate
+from tabtta.noise.numeric import count_below
 from tabtta.trees import TreeModel, Trees, Unreadable
 
-FROZEN = -1
 _PROBE_CELLS = 1 << 23
 _MAX_IMAGE_CELLS = 1 << 26
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A table as the tree engines take it."""
-
-    features: Array  # (features, rows), as the trees compare them
-    cells: Array  # int16 (lanes, rows): a number's cell, 0 for a level, or FROZEN
-
-    def __len__(self) -> int:
-        return int(self.features.shape[1])
-
-
-class RowReader:
-    """Turns tables into `Rows`. Each raw column that can move has one lane of cells."""
-
-    def __init__(self, steps: list[Any], model: TreeModel, schema: Schema, columns: Array) -> None:
-        self.steps, self.encode, self.n_features = steps, model.encode, model.n_features
-        owner = {j: variable for variable in schema.variables for j in variable.columns}
-        moving = {owner[j]: None for j in columns.tolist()}
-        self._labelled = [(v, j) for v in moving if isinstance(v, Category) for j in v.columns]
-        self._numbered = sorted(j for v in moving if not isinstance(v, Category) for j in v.columns)
-        self.lane = {j: i for i, j in enumerate(self._numbered + [j for _, j in self._labelled])}
-
-        described = [owner[j] for j in self._numbered]
-        self._values = ragged([v.values if isinstance(v, Numeric) else () for v in described])
-        self._special = ragged([v.special for v in described])
-        leaders = [v.columns[0] if isinstance(v, Dummies) else j for j, v in
-                   zip(self._numbered, described, strict=True)]  # fmt: skip
-        self._leader = np.array([self.lane[j] for j in leaders], np.int64)
-
-    def column_by_column(self) -> "RowReader":
-        """A reader for which a gap in one dummy does not freeze the rest of its group.
-
-        An exported forest cannot look across columns, and must predict as the baked one does.
-        """
-        reader = copy(self)
-        reader._leader = np.arange(len(self._leader))
-        return reader
-
-    def __call__(self, table: Table) -> Rows:
-        features = np.ascontiguousarray(self.encode(transform(self.steps, table.native)).T)
-        cells = np.empty((max(1, len(self.lane)), len(table)), np.int16)
-        if self._numbered:
-            numbers = table.numbers(self._numbered)
-            _fill_cells(read_only(numbers), *self._values, *self._special, self._leader, cells)
-        for variable, j in self._labelled:
-            cells[self.lane[j]] = np.minimum(variable.codes(table, j), 0)
-        return Rows(read_only(features), cells)
 
 
 class Restated:
@@ -97,7 +46,7 @@ class Restated:
         self.variable_of[~used[:-1]] = -1
 
         # Each feature's value at each training value or level of its variable.
-        self.images = self._probe()
+        self.images, witness = self._probe()
         self.is_numeric = np.zeros(model.n_features, bool)
         for f, image in list(self.images.items()):
             variable = schema.variables[self.variable_of[f]]
@@ -117,6 +66,8 @@ class Restated:
 
         moving = self.variable_of >= 0
         self.read = RowReader(steps, model, schema, self.column_of[moving])
+        if steps and witness:
+            self.read.find_shortcut(sources, model, *witness)
         lanes = [self.read.lane.get(j, -1) for j in self.column_of]
         self.lane_of = np.where(moving, lanes, -1).astype(np.int32)
 
@@ -141,25 +92,27 @@ class Restated:
         down = ragged([np.append(-np.inf, s.upper) if s else () for s in scales])
         return ragged([s.scores if s else () for s in scales]), up, down[0]
 
-    def _probe(self) -> dict[int, Array]:
+    def _probe(self) -> tuple[dict[int, Array], tuple[Table, Any] | None]:
+        """The images, and some of the rows that gave them, with the steps' output for those."""
         moving = np.flatnonzero(self.variable_of >= 0)
         sizes = np.array([n_states(variable) for variable in self.schema.variables], int)
         needed = sizes[self.variable_of[moving]]
         if needed.sum() > _MAX_IMAGE_CELLS:
             raise Unreadable("it splits on too many dummies of a column with very many levels")
         images: dict[int, list[Array]] = {int(f): [] for f in moving}
-        start = 0
+        start, witness = 0, None
         try:
-            for features in self._features_in_turn(sizes, int(needed.max(initial=0))):
+            for table, output in self._outputs_in_turn(sizes, int(needed.max(initial=0))):
+                features, witness = self.model.encode(output), witness or (table, output)
                 for f, size in zip(moving[needed > start], needed[needed > start], strict=True):
                     images[int(f)].append(features[: size - start, f].astype(np.float64))
                 start += len(features)
         except (ValueError, TypeError) as error:
             raise Unreadable(f"it refuses some training values ({error})") from error
-        return {f: np.concatenate(pieces) for f, pieces in images.items()}
+        return {f: np.concatenate(pieces) for f, pieces in images.items()}, witness
 
-    def _features_in_turn(self, sizes: Array, n_rows: int) -> Iterator[Array]:
-        """The features of rows whose i-th has every variable in its i-th state, or its last."""
+    def _outputs_in_turn(self, sizes: Array, n_rows: int) -> Iterator[tuple[Table, Any]]:
+        """Rows whose i-th has every variable in its i-th state, or its last, and their features."""
         raw_step = max(16, _PROBE_CELLS // len(self.schema.columns))
         dense_step = step = min(raw_step, max(16, _PROBE_CELLS // self.model.n_features))
         start = 0
@@ -168,47 +121,13 @@ class Restated:
             probe = rows_in_states(self.schema, np.minimum(places, sizes[:, None] - 1))
             features = transform(self.steps, probe)
             if not sparse.issparse(features):
-                yield self.model.encode(features)
+                yield as_table(probe), features
                 continue
             # An encoder of many levels is slow to call, and its sparse output takes little room.
             step, features = raw_step, features.tocsr()
             for first in range(0, len(places), dense_step):
-                yield self.model.encode(features[first : first + dense_step])
-
-
-def dense(features: Any) -> Array:
-    """A transformer's output as a float64 array."""
-    return np.asarray(features.toarray() if sparse.issparse(features) else features, np.float64)
-
-
-def ragged(pieces: list[Any]) -> tuple[Array, Array]:
-    """Pieces end to end as float64, and where each starts, with the end appended."""
-    starts = np.cumsum([0, *map(len, pieces)])
-    return np.concatenate([np.zeros(0), *pieces]), starts
-
-
-@kernel
-def _fill_cells(
-    numbers: Array, values: Array, value_starts: Array, special: Array, special_starts: Array,
-    leader: Array, cells: Array,
-) -> None:  # fmt: skip
-    """Locate each number. A group of dummies is frozen as a whole if any of them is missing."""
-    for lane in range(len(numbers)):
-        x, out = numbers[lane], cells[lane]
-        known = values[value_starts[lane] : value_starts[lane + 1]]
-        if len(known):
-            locate(known, x, out)
-        for i in range(len(x)):
-            out[i] = (out[i] if len(known) else 0) if np.isfinite(x[i]) else FROZEN
-        for code in special[special_starts[lane] : special_starts[lane + 1]]:
-            for i in range(len(x)):
-                out[i] = FROZEN if x[i] == code else out[i]
-    for _ in range(2):
-        for lane in range(len(numbers)):
-            if leader[lane] != lane:
-                own, first = cells[lane], cells[leader[lane]]
-                for i in range(len(own)):
-                    own[i] = first[i] = min(own[i], first[i])
+                rows = slice(first, first + dense_step)
+                yield as_table(probe).take(rows), features[rows]
 
 
 @kernel

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
@@ -11,6 +12,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils import get_tags
+
+from tabtta._typing import Array
 
 # Named rather than imported: most of these modules are slow to load and seldom used.
 _LABEL_FREE = {
@@ -77,6 +80,11 @@ def transform(steps: Sequence[Any], X: Any) -> Any:
     for step in steps:
         X = step.transform(X)
     return X
+
+
+def dense(features: Any) -> Array:
+    """A transformer's output as a float64 array."""
+    return np.asarray(features.toarray() if sparse.issparse(features) else features, np.float64)
 
 
 def private_copy(X: Any) -> Any:

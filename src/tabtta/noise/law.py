@@ -75,7 +75,7 @@ class Copier:
                     changes[j] = _change(variable.values, picks, own)
             elif isinstance(variable, Category):
                 for j in variable.columns:
-                    levels = self._redrawn(v, variable.codes(table, j))
+                    levels = self._redrawn(v, variable.codes(table.labels(j)))
                     changes[j] = _change(variable.labels, levels, own)
             else:
                 for j, picks in self._reset(v, variable, numbers):
