@@ -15,7 +15,6 @@ from tabtta._typing import Array
 from tabtta.carrying import carry_over
 from tabtta.columns.table import Table, as_table, is_a
 from tabtta.describing import describe
-from tabtta.engines.setting import Setting
 from tabtta.models.fitting import fit, unfitted_copy
 from tabtta.models.members import frozen, members, require_fitted, thawed
 from tabtta.models.outputs import Response, declared_kind
@@ -219,8 +218,7 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
     @property
     def plain_(self) -> Self:
         predictor = self._fitted()
-        noise = predictor.plan.setting.noise
-        setting = Setting(noise.at(0 * noise.strengths))
+        setting = predictor.plan.setting.plain()
         summary = describe(setting, self.engine_, self.summary().engine_reason, None, None)
         plan = replace(predictor.plan, setting=setting, on_leaves=False, summary=summary)
         return self._around(self.estimator_, Predictor(predictor.models, plan))

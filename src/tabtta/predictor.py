@@ -42,9 +42,13 @@ class Predictor:
         )
 
     @cached_property
-    def samplers(self) -> list[Subject]:
-        """The models on the sampled engine, which alone can show single copies."""
-        return [self.open_up(model, "sampled") for model in self.targets]
+    def copy_runners(self) -> list[Runner]:
+        """For each model, what predicts single copies."""
+        plan = self.plan
+        return [self.open_up(m, plan.engine).copy_runner(plan.setting) for m in self.targets]
+
+    def threads(self, asked: int | None) -> int:
+        return asked or self._model_threads
 
     @cached_property
     def _model_threads(self) -> int:
@@ -92,7 +96,7 @@ class Predictor:
         # A sampled model runs on its own threads, unless threads over rows are asked for.
         sampled = self.plan.engine == "sampled"
         outer = (n_threads or 1) if sampled else 1
-        inner = 1 if sampled else n_threads or self._model_threads
+        inner = 1 if sampled else self.threads(n_threads)
         size = min(self._runners[0].chunk_rows, max(256, -(-len(table) // outer)))
 
         def run(chunk: Table) -> Array:

@@ -1,16 +1,16 @@
 """How much a row's prediction varies over its copies."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tabtta._typing import Array
-from tabtta.columns.table import Table
+from tabtta.columns.table import Table, as_table
 from tabtta.engines.sampled import chunks
 from tabtta.models.outputs import Outputs, Response
+from tabtta.noise.law import Copier
 from tabtta.predictor import Predictor
 
 
@@ -22,16 +22,18 @@ def spread(
     if not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie from 0 to 1; got {list(quantiles)}.")
     column = _followed(outputs, positive, cutoff)
-    sampling = replace(plan.sampling, n_copies=n_copies)
-    runners = [subject.sampled_runner(plan.setting, sampling) for subject in predictor.samplers]
+    noise, runners, threads = (
+        plan.setting.noise,
+        predictor.copy_runners,
+        predictor.threads(n_threads),
+    )
+    copier = Copier(noise, n_copies if noise.strengths.any() else 1)
 
     parts = []
-    for chunk in chunks(table, runners[0].chunk_rows):
-        rows, raws = predictor.at_noise(chunk), []
-        for runner in runners:
-            raw = runner.run.each_copy(rows)
-            raw = raw.reshape(-1, raw.shape[2])
-            raws.append(runner.finish(raw) if runner.finish else raw)
+    for chunk in chunks(table, runners[0].chunk_rows // copier.n_copies):
+        moved = copier(predictor.at_noise(chunk))
+        rows = as_table(moved, absent_is_missing=noise.schema.absent_is_missing)
+        raws = [runner(runner.prepare(rows), threads) for runner in runners]
 
         def copies(response: Response, raws: list[Array] = raws, n: int = len(chunk)) -> Array:
             mean = np.mean([outputs.respond(raw, response) for raw in raws], axis=0)

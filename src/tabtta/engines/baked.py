@@ -6,7 +6,7 @@ bottom or top of the range; such a writing is a *variant*. A number's variant is
 float order. A split on a category needs two bits, so sixteen of them share a word.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -60,26 +60,15 @@ class BakedForest:
 
     def __call__(self, table: Words, n_threads: int = 1) -> Array:
         out = np.zeros((len(table), self.value.shape[1]))
+        trees = self.nodes.ravel(), self.roots, self.value, table.words.ravel(), table.lookup
         every = np.zeros(0, np.int64), np.zeros(0, np.int32)
 
         def run(start: int, stop: int) -> None:
             for first in range(start, stop, _BLOCK_ROWS):
-                self.add(table, first, min(stop, first + _BLOCK_ROWS), *every, out)
+                add_trees(*trees, first, min(stop, first + _BLOCK_ROWS), *every, out)
 
         map_rows(run, len(table), n_threads, work_per_row=10 * len(self.roots))
         return out
-
-    def add(
-        self, table: Words, start: int, stop: int, offsets: Array, rows: Array, out: Array
-    ) -> None:
-        """Add each tree's value for rows ``start:stop``, or for its own rows if any are listed."""
-        add_trees(
-            self.nodes.ravel(), self.roots, self.value, table.words.ravel(), table.lookup,
-            start, stop, offsets, rows, out,
-        )  # fmt: skip
-
-    def trees(self, chosen: slice) -> "BakedForest":
-        return replace(self, roots=self.roots[chosen])
 
 
 class BakedEngine:
@@ -103,16 +92,23 @@ class BakedEngine:
         self.prepare = WordWriter(restated.read.column_by_column(), variants)
         self._shift = variants["shift"].copy()
         self._nodes, self._order = _lay_out(trees.offsets, trees.left, trees.right, variant)
-        self._arranged: tuple[Array, Array] | None = None
 
     def configure(self, noise: Noise, value: Array) -> BakedForest:
-        trees = self.restated.trees
-        moved = self.baker.thresholds(noise)
-        nodes = _set_thresholds(self._nodes, self._order, trees.threshold, moved, self._shift)
-        arranged = self._arranged
-        if arranged is None or arranged[0] is not value:  # a search tries many noises on one
-            arranged = self._arranged = value, value.take(self._order, axis=0)
-        return BakedForest(nodes, trees.offsets[:-1], arranged[1])
+        roots = self.restated.trees.offsets[:-1]
+        return BakedForest(self._baked(noise), roots, value.take(self._order, axis=0))
+
+    def leaves(self, noise: Noise, table: Words, offsets: Array, rows: Array) -> Array:
+        """The leaf of each of ``rows[offsets[t]:offsets[t + 1]]`` in tree t, for every tree."""
+        found, nothing = rows.astype(np.int32), np.zeros((0, 1))
+        add_trees(
+            self._baked(noise).ravel(), self.restated.trees.offsets[:-1], nothing,
+            table.words.ravel(), table.lookup, 0, len(table), offsets, found, nothing,
+        )  # fmt: skip
+        return self._order.take(found)
+
+    def _baked(self, noise: Noise) -> Array:
+        own, moved = self.restated.trees.threshold, self.baker.thresholds(noise)
+        return _set_thresholds(self._nodes, self._order, own, moved, self._shift)
 
 
 @kernel

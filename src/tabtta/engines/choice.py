@@ -69,7 +69,7 @@ class Subject:
         self.tree_model: TreeModel | None = None
         self.engine: BakedEngine | ExactEngine | None = None
         self.name: EngineName = "sampled"
-        self._values: tuple[Any, Array] | None = None
+        self._shrunk: tuple[float, Array] | None = None
         try:
             self.tree_model = self._read(sample)
             self.reason = self._choose(self.tree_model, engine)
@@ -113,11 +113,19 @@ class Subject:
 
     def runner(self, setting: Setting) -> Runner:
         if self.engine is None:
-            return self.sampled_runner(setting, self.sampling)
+            return self._sampled_runner(setting, self.sampling)
         run = self.engine.configure(setting.noise, self.leaf_values(setting))
         return Runner(self.prepare, run, self._finish(setting.calibration), self.chunk_rows())
 
-    def sampled_runner(self, setting: Setting, sampling: Sampling) -> Runner:
+    def copy_runner(self, setting: Setting) -> Runner:
+        """Predicts rows as they are, with the setting's shrinkage and calibration."""
+        still = setting.without_noise()
+        # A sweep of every node pays for a booster's small trees, and not for a forest's deep ones.
+        walks = self.name == "exact" and self.is_forest
+        by_engine = self.engine is not None and not walks
+        return self.runner(still) if by_engine else self._sampled_runner(still, Sampling())
+
+    def _sampled_runner(self, setting: Setting, sampling: Sampling) -> Runner:
         raw: Callable[[Any], Array] = partial(own_raw, self.model, self.outputs)
         if setting.shrinkage or (setting.calibration and self.is_forest):
             assert self.tree_model is not None
@@ -133,15 +141,16 @@ class Subject:
         """The trees' values after shrinkage and, in a forest, calibration."""
         assert self.tree_model is not None
         trees, calibration = self.tree_model.trees, setting.calibration
-        key = (setting.shrinkage, calibration if self.is_forest else None)
-        if (kept := self._values) is not None and kept[0] == key:
-            return kept[1]
-        value = shrink(trees, setting.shrinkage) if setting.shrinkage else trees.value
+        value = trees.value
+        if setting.shrinkage:
+            kept = self._shrunk  # a search tries many noises on one shrinkage
+            if kept is None or kept[0] != setting.shrinkage:
+                kept = self._shrunk = setting.shrinkage, shrink(trees, setting.shrinkage)
+            value = kept[1]
         if calibration and self.is_forest:
             leaves = np.flatnonzero(trees.feature < 0)
-            value = value.copy() if value is trees.value else value
+            value = value.copy()
             value[leaves] = self._map(calibration)(value[leaves] * trees.n_trees) / trees.n_trees
-        self._values = key, value
         return value
 
     def _finish(self, calibration: Calibration | None) -> Callable[[Array], Array] | None:

@@ -41,13 +41,9 @@ class Sampler:
     average: Average = "mean"
     original_weight: float = 0.0
 
-    def each_copy(self, table: Table) -> Array:
-        """The raw output (copies, rows, columns)."""
-        raw = self.raw(self.copier(table))
-        return raw.reshape(self.copier.n_copies, len(table), raw.shape[1])
-
     def __call__(self, table: Table, n_threads: int = 1) -> Array:
-        averaged = self._merge(self.each_copy(table))
+        raw = self.raw(self.copier(table))
+        averaged = self._merge(raw.reshape(self.copier.n_copies, len(table), raw.shape[1]))
         if self.original_weight:
             original = self._merge(self.raw(private_copy(table.native))[None])
             averaged = averaged + self.original_weight * (original - averaged)

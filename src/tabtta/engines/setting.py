@@ -1,6 +1,6 @@
 """Everything that an engine needs to know besides the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit, softmax
@@ -40,6 +40,13 @@ class Setting:
     noise: Noise
     shrinkage: float = 0.0
     calibration: Calibration | None = None
+
+    def without_noise(self) -> "Setting":
+        return replace(self, noise=self.noise.at(0 * self.noise.strengths))
+
+    def plain(self) -> "Setting":
+        """The model itself."""
+        return Setting(self.without_noise().noise)
 
     @property
     def is_plain(self) -> bool:

@@ -24,7 +24,8 @@ def add_trees(
 ) -> None:  # fmt: skip
     """Add the value of each row's leaf in each tree to ``out``, always in the trees' order.
 
-    If there are ``offsets``, tree t takes only ``rows[offsets[t]:offsets[t + 1]]``.
+    If there are ``offsets``, nothing is added. Tree t then takes only the rows listed in
+    ``rows[offsets[t]:offsets[t + 1]]``, and replaces each entry with that row's leaf.
     """
     n, listed = stop - start, len(offsets) > 0
     words = words[start:]
@@ -45,11 +46,14 @@ def add_trees(
         _advance(nodes, words, lookup, walks[0], walks[1], walks[2], n_walks, leaves)
         for tree in range(first, last):
             found = leaves[(tree - first) * n :]
-            if listed or value.shape[1] > 1:
-                for i in range(offsets[tree + 1] - offsets[tree] if listed else n):
-                    row = U(rows[offsets[tree] + i] if listed else i)
+            if listed:
+                own = rows[offsets[tree] : offsets[tree + 1]]
+                for i in range(len(own)):
+                    own[i] = found[U(own[i])]
+            elif value.shape[1] > 1:
+                for i in range(n):
                     for k in range(value.shape[1]):
-                        out[U(start) + row, k] += value[found[row], k]
+                        out[U(start + i), k] += value[found[i], k]
             else:
                 total, single = out[start:stop].ravel(), value.ravel()
                 for i in range(n):

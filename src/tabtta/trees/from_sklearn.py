@@ -175,7 +175,9 @@ def _flatten(
     singles: Sequence[Any], weight: float, columns: slice, n_rows: int, output: Array, base: Array
 ) -> Trees:
     """Forests run to millions of nodes, so each tree is written straight into its place."""
-    if any(family(single) != "forest" for single in singles):
+    # Members of one class with the same attributes are of one kind, and each check is slow.
+    kinds = {(type(single), *getattr(single, "__dict__", ())): single for single in singles}
+    if any(family(single) != "forest" for single in kinds.values()):
         raise Unreadable("it holds members that are not scikit-learn's own trees")
     offsets = np.cumsum([0, *(single.tree_.node_count for single in singles)], dtype=np.int64)
     n_nodes = int(offsets[-1])

@@ -6,6 +6,8 @@ from tabtta._jit import kernel
 from tabtta._typing import Array
 from tabtta.trees.flat import Trees
 
+U = np.uint64  # an unsigned index spares the check for negative ones
+
 
 def shrink(trees: Trees, strength: float) -> Array:
     """A new `value` array, inner nodes included, with each step down a tree damped.
@@ -27,7 +29,7 @@ def shrink(trees: Trees, strength: float) -> Array:
         trees.value,
         float(strength),
         np.empty(largest, np.int64),
-        np.empty(largest),
+        np.empty((largest, trees.value.shape[1])),
         shrunk,
     )
     return shrunk
@@ -50,6 +52,7 @@ def _shrink(
     A node's mean is that of its children, weighted by their counts (equally if both are zero).
     `inner` and `mean` are scratch space for one tree.
     """
+    width = value.shape[1]
     for tree in range(len(offsets) - 1):
         root, size = offsets[tree], offsets[tree + 1] - offsets[tree]
         # Leaves and splits alternate unpredictably, so list the splits once, without a branch.
@@ -57,23 +60,24 @@ def _shrink(
         for node in range(root, root + size):
             inner[n_inner] = node
             n_inner += left[node] >= 0
-        for k in range(value.shape[1]):
-            for i in range(size):
-                mean[i] = value[root + i, k]
-            for i in range(n_inner - 1, -1, -1):
-                node = inner[i]
-                a, b = left[node], right[node]
-                total = np.float64(count[a]) + count[b]
-                share = count[a] / total if total > 0 else 0.5
-                mean[node - root] = share * mean[a - root] + (1 - share) * mean[b - root]
-            if strength == 0:
-                for i in range(size):
-                    shrunk[root + i, k] = mean[i]
-                continue
-            shrunk[root, k] = mean[0]
-            for i in range(n_inner):
-                node = inner[i]
-                for child in (left[node], right[node]):
-                    kept = count[child] / (count[child] + strength)
-                    step = mean[child - root] - mean[node - root]
-                    shrunk[child, k] = shrunk[node, k] + kept * step
+        own, out = value[root : root + size], shrunk[root : root + size]
+        for i in range(size):
+            for k in range(width):
+                mean[i, k] = own[i, k]
+        for i in range(n_inner - 1, -1, -1):
+            node = inner[i]
+            total = np.float64(count[left[node]]) + count[right[node]]
+            share = count[left[node]] / total if total > 0 else 0.5
+            at, a, b = U(node - root), U(left[node] - root), U(right[node] - root)
+            for k in range(width):
+                mean[at, k] = share * mean[a, k] + (1 - share) * mean[b, k]
+        for i in range(size if strength == 0 else 1):
+            for k in range(width):
+                out[i, k] = mean[i, k]
+        for i in range(0 if strength == 0 else n_inner):
+            node = inner[i]
+            for child in (left[node], right[node]):
+                kept = count[child] / (count[child] + strength)
+                at, to = U(node - root), U(child - root)
+                for k in range(width):
+                    out[to, k] = out[at, k] + kept * (mean[to, k] - mean[at, k])

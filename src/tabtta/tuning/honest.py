@@ -1,16 +1,21 @@
 """Predictions of labelled rows by trees or models that did not train on them."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
 
+from tabtta._jit import kernel
 from tabtta._typing import Array
 from tabtta.columns.table import Table
 from tabtta.engines.baked import BakedEngine
 from tabtta.engines.choice import Subject
 from tabtta.engines.sampled import chunks
 from tabtta.engines.setting import Setting
+from tabtta.noise.law import Noise
+
+_KEPT_NOISES = 6
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Honest(ABC):
     description: str
     # Whether the rows are known to be new to the model, and not merely taken to be.
     certain: bool = True
+    clones: tuple[Subject, ...] = ()  # if these predict the rows, in place of the model itself
 
     @abstractmethod
     def predict(self, setting: Setting) -> Predicted: ...
@@ -50,7 +56,6 @@ class OutOfBag(Honest):
         assert isinstance(subject.engine, BakedEngine)
         self.subject, self._engine = subject, subject.engine
         middle = len(left_out) // 2
-        self._halves = slice(0, middle), slice(middle, None)
         counts = np.zeros((2, len(table)), int)
         for tree, its_rows in enumerate(left_out):
             counts[int(tree >= middle), its_rows] += 1
@@ -61,18 +66,26 @@ class OutOfBag(Honest):
         place = np.full(len(table), -1, np.int32)
         place[self.rows] = np.arange(len(self.rows))
         kept = [found[found >= 0] for found in (place[its_rows] for its_rows in left_out)]
-        self._lists = [
-            (np.cumsum([0, *map(len, kept[half])]), np.concatenate(kept[half]))
-            for half in self._halves
-        ]
+        self._offsets, self._listed = np.cumsum([0, *map(len, kept)]), np.concatenate(kept)
+        self._middle = int(self._offsets[middle])
         self._words = self._engine.prepare(table.take(self.rows)) if len(self.rows) else None
+        # Shrinkage and calibration change the leaves' values, and not which leaves are reached.
+        self._reached: deque[tuple[tuple[str, bytes], Array]] = deque(maxlen=_KEPT_NOISES)
+
+    def _leaves(self, noise: Noise) -> Array:
+        assert self._words is not None
+        key = noise.scale, noise.strengths.tobytes()
+        leaves = dict(self._reached.copy()).get(key)
+        if leaves is None:
+            leaves = self._engine.leaves(noise, self._words, self._offsets, self._listed)
+            self._reached.append((key, leaves))
+        return leaves
 
     def predict(self, setting: Setting) -> Predicted:
-        assert self._words is not None
-        forest = self._engine.configure(setting.noise, self.subject.leaf_values(setting))
-        sums = np.zeros((2, len(self.rows), forest.value.shape[1]))
-        for half, listed, out in zip(self._halves, self._lists, sums, strict=True):
-            forest.trees(half).add(self._words, 0, len(self.rows), *listed, out)
+        leaves, value = self._leaves(setting.noise), self.subject.leaf_values(setting)
+        sums = np.zeros((2, len(self.rows), value.shape[1]))
+        for half, out in zip((slice(self._middle), slice(self._middle, None)), sums, strict=True):
+            _add_values(self._listed[half], leaves[half], value, out)
         share = self._counts.sum(axis=0)
         return Predicted(sums.sum(axis=0) / share, tuple(sums / self._counts), 1 - share.mean())
 
@@ -100,3 +113,12 @@ class HeldOut(Honest):
         for subject, pieces in self._parts:
             raw += map(subject.runner(setting), pieces)
         return Predicted(np.concatenate(raw))
+
+
+@kernel
+def _add_values(rows: Array, leaves: Array, value: Array, out: Array) -> None:
+    """out[rows[i]] += value[leaves[i]]"""
+    for i in range(len(rows)):
+        row, leaf = np.uint32(rows[i]), np.uint32(leaves[i])
+        for k in range(value.shape[1]):
+            out[row, k] += value[leaf, k]
