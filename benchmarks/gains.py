@@ -174,6 +174,9 @@ def summarise(run: Run, folds: list[dict]) -> Iterator[dict]:
         else:
             gains["loss_pct"] = 100 * (1 - each("log_loss", method) / each("log_loss", "plain"))
             gains["accuracy"] = each("accuracy", method) - each("accuracy", "plain")
+        if regression or binary:
+            levels = [fold[method][:, -1].mean() / fold["plain"][:, -1].mean() for fold in folds]
+            gains["level_pct"] = 100 * (np.array(levels) - 1)
         for name, values in gains.items():
             row |= {name: values.mean(), f"{name}_se": values.std(ddof=1) / np.sqrt(len(values))}
         if method == "tta":

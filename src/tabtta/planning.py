@@ -24,6 +24,7 @@ from tabtta.noise.law import Noise
 from tabtta.options import Options, require_usable
 from tabtta.plan import Plan
 from tabtta.predictor import Predictor, noise_targets
+from tabtta.tuning.calibration import level_from_clones
 from tabtta.tuning.honest import HeldOut
 from tabtta.tuning.search import Space
 from tabtta.tuning.sources import Labelled, NoHonestRows, Source, given_folds
@@ -113,7 +114,9 @@ def make_plan(
                 tuned = tune(honest, labelled, space, options.scoring, threads)
                 if metric:
                     tuned = replace(tuned, gain=replace(tuned.gain, metric=metric))
-                setting = tuned.setting
+                setting = level_from_clones(
+                    honest, subjects[0], labelled, tuned.setting, space.free
+                )
         except NoHonestRows as obstacle:
             note = str(obstacle)
         if parts:

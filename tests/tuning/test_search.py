@@ -52,6 +52,29 @@ def test_a_class_weighted_model_keeps_its_own_level(name):
     assert after == pytest.approx(before, rel=0.1)
 
 
+def test_an_overfitted_booster_keeps_its_own_level_rather_than_its_clones():
+    rows, levels = risks(20_000, 99, offset=-3)[0], []
+    for seed in range(5):
+        X, y = risks(1500, seed, offset=-3)
+        model = LGBMClassifier(n_jobs=1, verbose=-1).fit(X, y)
+        tta = tabtta.wrap(model, X, y)
+        assert tta.shrinkage_ or any(tta.strengths_.values())
+        levels.append(tta.predict_proba(rows)[:, 1].mean() / model.predict_proba(rows)[:, 1].mean())
+    assert np.mean(levels) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_log_link_keeps_its_level_whether_or_not_it_is_spread_out_again(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(22_000, 4))
+    claims = generator.poisson(np.exp(0.6 * X[:2000, 0] + 0.3 * X[:2000, 1] - 1.2))
+    y = generator.gamma(0.7 * claims, 1000)
+    model = LGBMRegressor(objective="tweedie", n_jobs=1, verbose=-1).fit(X[:2000], y)
+    tta = tabtta.wrap(model, X[:2000], y)
+    assert tta.shrinkage_ or any(tta.strengths_.values())
+    assert tta.predict(X[2000:]).mean() == pytest.approx(model.predict(X[2000:]).mean(), rel=0.1)
+
+
 def test_a_model_that_is_already_right_is_left_alone():
     generator = np.random.default_rng(0)
     X = generator.normal(size=(600, 3))

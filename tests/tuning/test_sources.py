@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 from sklearn.tree import DecisionTreeClassifier
 from trees import kit
 
@@ -160,12 +160,33 @@ def test_copies_of_an_early_stopped_model_stop_where_it_did(library, twins):
     assert rounds < 20
 
 
-@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
-def test_a_booster_from_its_file_is_tuned_or_left_alone(library, tmp_path):
-    path = str(tmp_path / "model.json")
-    OVERFITTED[f"{library}-booster"]().save_model(path)
-    model = (lgb if library == "lightgbm" else xgb).Booster(model_file=path)
-    assert gain(wrap(model, X, y)) >= (0.03 if library == "lightgbm" else 0)
+def test_a_lightgbm_booster_from_its_file_is_tuned(tmp_path):
+    OVERFITTED["lightgbm-booster"]().save_model(path := tmp_path / "model.txt")
+    assert gain(wrap(lgb.Booster(model_file=path), X, y)) >= 0.03
+
+
+@pytest.mark.parametrize("estimator", [False, True])
+@pytest.mark.parametrize("params", [{}, {"learning_rate": 0.25}, {"max_depth": 4}])
+def test_an_xgboost_file_is_cloned_only_if_the_defaults_give_it_back(params, estimator, tmp_path):
+    path = tmp_path / "model.json"
+    xgb.XGBClassifier(n_estimators=30, n_jobs=1, **params).fit(X, y).save_model(path)
+    model = xgb.XGBClassifier(n_jobs=1) if estimator else xgb.Booster()
+    model.load_model(path)
+    tta = wrap(model, X, y)
+    if params:
+        assert "does not hold the parameters" in tta.summary().verdict
+        assert gain(tta) == 0
+    else:
+        assert gain(tta) > 0.03
+    assert gain(wrap(model, X_other, y_other)) > 0.02
+
+
+def test_tuning_repeats_behind_an_unseeded_target_encoder():
+    frame = pd.DataFrame(X).add_prefix("x").assign(job=np.digitize(X[:, 0], [-1, 0, 1]))
+    encode = make_column_transformer((TargetEncoder(), ["job"]), remainder="passthrough")
+    model = make_pipeline(encode, Light()).fit(frame, y)
+    first, second = (wrap(model, frame, y).tuning_predictions_.plain for _ in range(2))
+    np.testing.assert_array_equal(first, second)
 
 
 @pytest.mark.parametrize("how", ["lightgbm", "xgboost", "catboost", "catboost-fit", "unfitted"])

@@ -72,6 +72,17 @@ def can_refit(model: Any) -> bool:
     return is_bare_booster(model) or (hasattr(model, "fit") and hasattr(model, "get_params"))
 
 
+def keeps_parameters(final: Any) -> bool:
+    """Whether a model knows how it was trained. One from an XGBoost file reports the defaults."""
+    if library(final) != "xgboost":
+        return True
+    booster = final if is_bare_booster(final) else final.get_booster()
+    learner = json.loads(booster.save_config())["learner"]
+    # Training sets a metric, unless told not to. The file holds neither.
+    told = learner["learner_train_param"]["disable_default_eval_metric"]
+    return bool(learner["metrics"]) or told != "0"
+
+
 def fit_like(model: Any, X: Any, y: Array, weight: Array | None, seed: int) -> Any:
     """A new model fitted on these rows as this fitted one was on its own, quietly.
 
@@ -84,7 +95,7 @@ def fit_like(model: Any, X: Any, y: Array, weight: Array | None, seed: int) -> A
             train = _train_lightgbm if library(model) == "lightgbm" else _train_xgboost
             return train(model, X, y, weight)
         twin = unfitted_copy(model)
-        unseeded = [k for k, v in twin.get_params().items() if _is_seed(k) and v is None]
+        unseeded = [k for k, v in twin.get_params().items() if _is_unset_seed(k, v)]
         twin.set_params(**dict.fromkeys(unseeded, seed))
         params, arguments = _as_fitted(split(model)[1])
         if params and type(last_step(twin)[1]) is type(split(model)[1]):
@@ -94,8 +105,10 @@ def fit_like(model: Any, X: Any, y: Array, weight: Array | None, seed: int) -> A
         return fit(twin, X, y, weight if takes_weights(twin) else None, **arguments)
 
 
-def _is_seed(parameter: str) -> bool:
-    return parameter.rpartition("__")[2] == "random_state"
+def _is_unset_seed(parameter: str, value: Any) -> bool:
+    # TargetEncoder's default is the text "deprecated", and it then shuffles with no seed.
+    unset = value is None or isinstance(value, str)
+    return unset and parameter.rpartition("__")[2] == "random_state"
 
 
 def _as_fitted(final: Any) -> tuple[dict[str, Any], dict[str, Any]]:

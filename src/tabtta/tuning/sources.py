@@ -10,10 +10,10 @@ from scipy.sparse import issparse
 from tabtta._typing import Array
 from tabtta.columns.table import Table
 from tabtta.engines.choice import Subject
-from tabtta.models.fitting import can_refit, fit_like
+from tabtta.models.fitting import can_refit, fit_like, keeps_parameters
 from tabtta.models.hints import read_hints
 from tabtta.models.outputs import own_response
-from tabtta.models.pipelines import library, training_row_count, transform, uses_labels
+from tabtta.models.pipelines import training_row_count, transform, uses_labels
 from tabtta.trees import is_bare_booster, out_of_bag, trained_on
 from tabtta.tuning.folds import Fold, make_folds
 from tabtta.tuning.honest import HeldOut, Honest, OutOfBag
@@ -128,19 +128,18 @@ class Source:
         y = data.target.squeeze() if is_bare_booster(model) else data.y
         parts: list[tuple[Subject, Array]] = []
         n_rows = 0
+        alike = keeps_parameters(self.subject.final) or self._is_replayed(y)
         # Forward-only folds end with the largest and latest, which are the ones to keep.
         for train, test in reversed(folds or self._folds()):
             rows = data.table.take(train).native
             twin = fit_like(model, rows, y[train], data.weight_of(train), self.seed)
-            # An XGBoost file holds no training parameters, so a copy may be a different model.
-            doubtful = not known or library(self.subject.final) == "xgboost"
-            if doubtful and not parts and not self._resembles(twin, train, test, known):
-                if known:
-                    raise NoHonestRows(
-                        "these are its training rows, and it does not hold the parameters to fit "
-                        "a copy; pass rows that it did not train on"
-                    )
+            if not (known or parts or self._resembles(twin, train, test)):
                 return self._holdout("rows taken to be new to the model")
+            if not alike:
+                raise NoHonestRows(
+                    "these are its training rows, and an XGBoost file does not hold the parameters "
+                    "to fit a copy; pass rows that it did not train on, or the pickled model"
+                )
             subject = self.open_up(twin)
             if subject.can_shrink != self.subject.can_shrink:
                 raise NoHonestRows("copies of the model cannot be read as the model is")
@@ -148,9 +147,20 @@ class Source:
             n_rows += len(parts[-1][1])
             if n_rows >= self._limit:
                 break
-        return HeldOut(data.table, parts, f"training rows, through {len(parts)} refitted copies")
+        honest = HeldOut(data.table, parts, f"training rows, through {len(parts)} refitted copies")
+        honest.clones = tuple(subject for subject, _ in parts)
+        return honest
 
-    def _resembles(self, twin: Any, train: Array, test: Array, known: bool | None) -> bool:
+    def _is_replayed(self, y: Array) -> bool:
+        """Whether a copy that is fitted on all these rows is the model itself."""
+        data, subject = self.data, self.subject
+        twin = fit_like(subject.model, data.table.native, y, data.weight, self.seed)
+        X = data.table.take(self._sample(np.arange(len(y)), MAX_SAMPLED_ROWS)).native
+        outputs = subject.outputs
+        own, copy = (own_response(m, outputs, outputs.main, X) for m in (subject.model, twin))
+        return bool(np.allclose(own, copy, rtol=1e-3, atol=1e-4))
+
+    def _resembles(self, twin: Any, train: Array, test: Array) -> bool:
         """Whether the model fits these rows as closely as a copy fits its own.
 
         If it trained on them, it beats the copy on the copy's test rows and matches it on the
@@ -169,8 +179,6 @@ class Source:
             )
             leads.append(copy - own)
         lost, won = -leads[0].mean(), leads[1].mean()
-        if known:  # only a clear difference counts against rows that are known
-            return bool(lost - 3 * leads[0].std() / np.sqrt(len(leads[0])) <= won)
         return bool(won > 2 * max(lost, 0))
 
     def _folds(self) -> list[Fold]:

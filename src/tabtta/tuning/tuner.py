@@ -1,7 +1,8 @@
 """From honest predictions to a setting, with an honest estimate of its gain."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from scipy.special import stdtrit
 from tabtta._typing import Array
 from tabtta.engines.setting import Setting
 from tabtta.summary import Curve, Gain
-from tabtta.tuning.calibration import calibrate
+from tabtta.tuning.calibration import calibrate, can_calibrate
 from tabtta.tuning.honest import Honest, Predicted
-from tabtta.tuning.objective import Objective, standard_error
+from tabtta.tuning.objective import Objective, Scores, standard_error
 from tabtta.tuning.search import Search, Space
 from tabtta.tuning.sources import Labelled, NoHonestRows
 
@@ -72,14 +73,18 @@ def tune(honest: Honest, data: Labelled, space: Space, scoring: Any, n_threads: 
 
     # A sampled model may not be safe to call from several threads.
     threads = n_threads if honest.is_cheap else 1
-    search = Search(space, lambda setting: objective.scores(honest.predict(setting)), threads)
+    plain = honest.predict(space.start.plain())
+
+    def score(setting: Setting) -> Scores:
+        return objective.scores(plain if setting.is_plain else honest.predict(setting))
+
+    search = Search(space, score, threads)
     search.shared()
     enough = _minority(y) >= COLUMN_MINORITY if objective.classify else len(y) >= COLUMN_ROWS
     if honest.is_cheap and enough:
         most = MAX_CLASSIFIER_COLUMNS if objective.classify else MAX_COLUMNS
         search.by_column([v for v in _by_importance(honest) if space.free[v]][:most])
 
-    plain = honest.predict(Setting(noise.at(0 * noise.strengths)))
     setting, predicted = _settle(honest, objective, space, search, plain, scoring)
     gains = objective.shown(predicted) - objective.shown(plain)
     if setting is not space.start:
@@ -119,12 +124,14 @@ def _settle(
         return judge_fit and bool(loss.mean() > TOLERANCE * -fit.mean())
 
     for setting in _choices(honest, space, search):
-        if space.calibration:
-            calibrated, predicted = calibrate(honest, objective, setting, plain)
+        start = honest.predict(setting)
+        # Smoothing moves the level, so a setting that can be calibrated never goes without.
+        tries: Iterable[tuple[Setting, Predicted]] = [(setting, start)]
+        if space.calibration and can_calibrate(objective.outputs):
+            tries = map(partial(calibrate, honest, objective, setting, start, plain), (True, False))
+        for found, predicted in tries:
             if not harms(predicted):
-                return calibrated, predicted
-        if not harms(predicted := honest.predict(setting)):
-            return setting, predicted
+                return found, predicted
     return space.start, plain if space.start.is_plain else honest.predict(space.start)
 
 
