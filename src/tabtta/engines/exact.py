@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabtta._jit import kernel, map_rows
+from tabtta._lanes import LANES, load, store, where
 from tabtta._typing import Array
 from tabtta.engines.exact_program import (
     ALWAYS,
@@ -40,11 +41,11 @@ class Expectation:
         out = np.zeros((len(self.base), len(rows)))
         program = self.program
         fit = _TABLE_BYTES // (4 * len(program.questions))
-        lanes = min(len(rows), max(64, min(256, fit // 32 * 32)))
+        width = LANES * min(-(-len(rows) // LANES), max(2, min(8, fit // LANES)))
 
         def run(start: int, stop: int) -> None:
-            table = np.empty((len(program.questions) + program.depth + 1, lanes), np.float32)
-            _expect(rows.features, rows.cells, start, stop, table, out, *self.arguments)
+            sizes = start, stop, program.depth, width
+            _expect(rows.features, rows.cells, *sizes, out, *self.arguments)
 
         map_rows(run, len(rows), n_threads, work_per_row=len(program.steps) // 8)
         return np.asarray(out.T + self.base)
@@ -111,19 +112,22 @@ def _halves(x: float) -> tuple[np.int32, np.int32]:
 
 @kernel
 def _expect(
-    features: Array, cells: Array, start: int, stop: int, table: Array, out: Array,
+    features: Array, cells: Array, start: int, stop: int, n_places: int, width: int, out: Array,
     questions: Array, edges: Array, shares: Array, sets: Array,
     lane_of: Array, is_numeric: Array, rate: Array, scores: Array, score_start: Array,
     steps: Array, step_offsets: Array, output: Array, value: Array,
 ) -> None:  # fmt: skip
-    """Add each tree's expected value for rows ``start:stop`` to ``out`` (outputs, rows)."""
-    lanes = table.shape[1]
-    keys, state = np.empty((3, lanes), np.int32), np.empty((2, lanes), np.float32)
-    for first in range(start, stop, lanes):
-        n = min(lanes, stop - first)
-        x = np.empty(n)
-        for i in range(n):
-            table[NEVER, i], table[ALWAYS, i] = 0, 1
+    """Add each tree's expected value for rows ``start:stop`` to ``out`` (outputs, rows).
+
+    A block has ``width`` rows, a multiple of `LANES`. Lanes past the last row hold stale numbers,
+    which are computed on and never read.
+    """
+    table, x = np.empty((len(questions) + n_places, width), np.float32), np.zeros(width)
+    keys, state = np.zeros((3, width), np.int32), np.zeros((2, width), np.float32)
+    for i in range(width):
+        table[NEVER, i], table[ALWAYS, i] = 0, 1
+    for first in range(start, stop, width):
+        n = min(width, stop - first)
         # Questions come variable by variable, and mostly feature by feature.
         q = 2
         while q < len(questions):
@@ -131,14 +135,14 @@ def _expect(
             given, cell = features[f, first : first + n], cells[max(lane_of[f], 0), first:]
             for i in range(n):
                 x[i] = given[i]
-            _load(x, cell, is_numeric[f], rate[f], scores[score_start[f] :], keys, state)
-            q = _answer(questions, q, edges, shares, sets, x, keys, state, table)
+            _ready(x[:n], cell, is_numeric[f], rate[f], scores[score_start[f] :], keys, state)
+            q = _answer(questions, q, edges, shares, sets, x, keys, state, n, table)
         for k in range(len(value)):
             _sweep(steps, step_offsets, output, k, value[k], len(questions), n, table, out, first)
 
 
 @kernel
-def _load(
+def _ready(
     x: Array, cell: Array, numeric: bool, rate: float, scores: Array, keys: Array, state: Array
 ) -> None:
     """Get one feature of a block ready.
@@ -163,52 +167,44 @@ def _load(
 @kernel
 def _answer(
     questions: Array, q: int, edges: Array, shares: Array, sets: Array, x: Array, keys: Array,
-    state: Array, table: Array,
+    state: Array, n: int, table: Array,
 ) -> int:  # fmt: skip
     """Fill the table from question q on, as long as the feature is the same. Gives the next q.
 
     A shifted number goes left with chance ``F((edge - score) / alpha)``, where the edge is the
     one that the row must cross. A set of levels has chance ``(1 - b) [own level in it] + b share``.
     """
-    n, feature = len(x), questions[q].feature
+    feature = questions[q].feature
     while q < len(questions) and questions[q].feature == feature:
         question = questions[q]
-        kind, nan = question.kind, np.uint64(question.missing_left)
-        a, b, to = np.uint64(question.first), np.uint64(question.second), np.uint64(q)
-        high, low = _halves(question.threshold)
-        above = np.int32(high + 1)
-        if kind == SHIFTED:
-            up, down = edges[0, q], edges[1, q]
-            for i in range(n):
-                left = keys[nan, i] < (above if keys[2, i] <= low else high)
-                from_left, from_right = up - state[0, i], down - state[1, i]
-                table[to, i] = triweight_cdf(from_left if left else from_right)
-        elif kind == BELOW:
-            for i in range(n):
-                left = keys[nan, i] < (above if keys[2, i] <= low else high)
-                table[to, i] = _ONE if left else _ZERO
+        kind, nan, a, b = question.kind, question.missing_left, question.first, question.second
+        if kind in (SHIFTED, BELOW):
+            high, low = _halves(question.threshold)
+            above, up, down = np.int32(high + 1), edges[0, q], edges[1, q]
+            for i in range(0, n, LANES):
+                left = load(keys, nan, i) < where(load(keys, 2, i) <= low, above, high)
+                if kind == BELOW:
+                    store(table, q, i, where(left, _ONE, _ZERO))
+                else:
+                    gap = where(left, up - load(state, 0, i), down - load(state, 1, i))
+                    store(table, q, i, triweight_cdf(gap))
         elif kind == MEMBER:
-            other = sets.shape[1] - 1
-            for i in range(n):
+            other, chances = sets.shape[1] - 1, table[q]
+            for i in range(min(n + LANES, len(x))):
                 code = np.uint64(x[i] if 0 <= x[i] < other else other)
-                table[to, i] = nan != 0 if np.isnan(x[i]) else sets[a, code]
+                chances[i] = nan != 0 if np.isnan(x[i]) else sets[np.uint64(a), code]
         elif kind == LEVELS:
             side, before, after = np.float32(question.side), shares[a], shares[q]
-            for i in range(n):
-                kept = table[a, i] - state[0, i] * before if table[b, i] == side else _ZERO
-                table[to, i] = kept + state[0, i] * after
+            for i in range(0, n, LANES):
+                rate = load(state, 0, i)
+                kept = where(load(table, b, i) == side, load(table, a, i) - rate * before, _ZERO)
+                store(table, q, i, kept + rate * after)
         else:
-            for i in range(n):
-                lesser = (table[a, i] < table[b, i]) == (kind == LESSER)
-                table[to, i] = table[a, i] if lesser else table[b, i]
+            for i in range(0, n, LANES):
+                u, v = load(table, a, i), load(table, b, i)
+                store(table, q, i, where(u < v, u, v) if kind == LESSER else where(u < v, v, u))
         q += 1
     return q
-
-
-@kernel
-def _mix(p: np.float32, left: np.float32, right: np.float32) -> np.float32:
-    """In this form a side that is never taken adds no rounding, however large it is."""
-    return p * left + (_ONE - p) * right
 
 
 @kernel
@@ -216,37 +212,28 @@ def _sweep(
     steps: Array, step_offsets: Array, output: Array, k: int, value: Array, stack: int, n: int,
     table: Array, out: Array, first: int,
 ) -> None:  # fmt: skip
-    """Give each node the value ``p left + (1 - p) right``. The stack follows the table."""
-    spare = np.uint64(len(table) - 1)
+    """Give each node the value ``p left + (1 - p) right``. The stack follows the table.
+
+    In that form a side that is never taken adds no rounding, however large it is.
+    """
     for tree in range(len(output)):
         for s in range(step_offsets[tree], step_offsets[tree + 1]):
-            step = steps[s]
-            p, low, high = np.uint64(step.chance), np.uint64(step.low), np.uint64(step.high)
-            if step.low != NEVER or step.high != ALWAYS:
-                for i in range(n):
+            step = steps[np.uint64(s)]
+            chance, low, high, to = step.chance, step.low, step.high, stack + step.place
+            left, right = step.left, step.right
+            u, v = value[np.uint64(max(~left, 0))], value[np.uint64(max(~right, 0))]
+            for i in range(0, n, LANES):
+                p = load(table, chance, i)
+                if low != NEVER or high != ALWAYS:
                     # A row that cannot reach this node only needs a finite answer.
-                    room = table[high, i] - table[low, i]
-                    given = (table[p, i] - table[low, i]) / (room if room > _TINY else _TINY)
-                    given = given if given > _ZERO else _ZERO
-                    table[spare, i] = given if given < _ONE else _ONE
-                p = spare
-            to = np.uint64(stack + step.place)
-            left, right = np.uint64(stack + step.left), np.uint64(stack + step.right)
-            if step.left < 0 and step.right < 0:
-                u, v = value[~step.left], value[~step.right]
-                for i in range(n):
-                    table[to, i] = _mix(table[p, i], u, v)
-            elif step.left < 0:
-                u = value[~step.left]
-                for i in range(n):
-                    table[to, i] = _mix(table[p, i], u, table[right, i])
-            elif step.right < 0:
-                v = value[~step.right]
-                for i in range(n):
-                    table[to, i] = _mix(table[p, i], table[left, i], v)
-            else:
-                for i in range(n):
-                    table[to, i] = _mix(table[p, i], table[left, i], table[right, i])
+                    least = load(table, low, i)
+                    room = load(table, high, i) - least
+                    p = (p - least) / where(room > _TINY, room, _TINY)
+                    p = where(p > _ZERO, p, _ZERO)
+                    p = where(p < _ONE, p, _ONE)
+                lefts = p * u if left < 0 else p * load(table, stack + left, i)
+                rights = (_ONE - p) * v if right < 0 else (_ONE - p) * load(table, stack + right, i)
+                store(table, to, i, lefts + rights)
         if step_offsets[tree + 1] > step_offsets[tree]:
             total, root = out[output[tree] + k, first : first + n], np.uint64(stack)
             for i in range(n):

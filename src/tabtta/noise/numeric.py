@@ -6,12 +6,13 @@ ends on a training value or nowhere, and for a fixed shift it is monotone in the
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from tabtta._jit import kernel
+from tabtta._lanes import where
 from tabtta._typing import Array
 from tabtta.columns.schema import Numeric
 
@@ -30,11 +31,14 @@ def unit_shifts(uniform: Array) -> Array:
 
 
 @kernel
-def triweight_cdf(u: np.float32) -> np.float32:
-    """The chance of a shift below ``u * REACH``: 1/2 + (35u - 35u³ + 21u⁵ - 5u⁷) / 32."""
+def triweight_cdf(u: Any) -> Any:
+    """The chance of a shift below ``u * REACH``: 1/2 + (35u - 35u³ + 21u⁵ - 5u⁷) / 32.
+
+    `u` is a float32, or a vector of them.
+    """
     f = np.float32
-    u = u if u > f(-1) else f(-1)
-    u = u if u < f(1) else f(1)
+    u = where(u > f(-1), u, f(-1))
+    u = where(u < f(1), u, f(1))
     v = u * u
     return f(0.5) + u * (f(35 / 32) + v * (f(-35 / 32) + v * (f(21 / 32) + v * f(-5 / 32))))
 
