@@ -167,6 +167,7 @@ def tune(
     skip: flags.Skip = None,
     sheet: flags.Sheet = None,
     missing: flags.Missing = None,
+    text: flags.Text = None,
     date_format: flags.DateFormat = None,
 ) -> None:
     """Tune TTA for a fitted model, and save the plan.
@@ -237,6 +238,7 @@ def predict(
     skip: flags.Skip = None,
     sheet: flags.Sheet = None,
     missing: flags.Missing = None,
+    text: flags.Text = None,
     date_format: flags.DateFormat = None,
 ) -> None:
     """Score a table of any length with a model and its plan.

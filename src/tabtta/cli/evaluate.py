@@ -90,7 +90,9 @@ def _read(
 ) -> tuple[Labelled, dict[str, Any]]:
     source = open_table(path, options)
     reader = LabelledReader(source, options, roles)
-    rows = reader.read(reader.other_columns, dict.fromkeys(reader.categorical, Want("string")))
+    features = reader.other_columns
+    wants = {name: Want("string" if name in reader.categorical else "other") for name in features}
+    rows = reader.read(reader.load(features), wants)
     declared = {*reader.categorical, *reader.numeric}
     if ids := [name for name in id_like(rows.X) if name not in declared]:
         if len(ids) == rows.X.shape[1]:

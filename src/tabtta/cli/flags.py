@@ -98,6 +98,9 @@ Skip = Annotated[
 ]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet to read.")]
 Missing = Annotated[list[str] | None, Option(metavar="TEXT", help="One more spelling of missing.")]
+Text = Annotated[
+    list[str] | None, column("Columns to take as written, with NA, None, 01 and spaces as text.")
+]
 DateFormat = Annotated[
     str | None, Option(metavar="LAYOUT", help="The layout of dates, such as %d/%m/%Y.")
 ]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,11 @@ from tabtta.cli.tables.layout import ROW_LABELS
 from tabtta.cli.tables.levels import fold
 from tabtta.cli.tables.source import listing
 from tabtta.cli.terminal import note
+from tabtta.columns.table import Dtype
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|index|rownames?)$|^id[\W_])|[a-z]I[dD]$")
 _FEWEST_IDS = 20
+_LEADING_ZERO = r"^\s*0\d"
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class LabelledReader:
 
     def __init__(self, source: Source, options: ReadOptions, roles: Roles) -> None:
         self._source, self._roles = source, roles
-        self._converter = Converter(source, options)
+        self.converter = Converter(source, options)
         self.target = source.find(roles.target, "--target")
         flags = {"--weight": roles.weight, "--group": roles.group, "--time": roles.time}
         self._extras = {flag: source.find(name, flag) for flag, name in flags.items() if name}
@@ -55,18 +57,30 @@ class LabelledReader:
         taken = {self.target, *self._extras.values(), *self.dropped}
         return [name for name in self._source.names if name not in taken]
 
-    def read(
-        self, features: Sequence[str], known: Mapping[str, Want], classes: Sequence[Any] = ()
-    ) -> Labelled:
-        """Read the rows. A feature whose type is not `known` gets the one it appears to have."""
+    def load(self, features: Sequence[str]) -> Chunk:
+        """The cells of these features, and of the columns that have a role."""
         if not features:
             raise ValueError(f"{self._source.path} has no column left to predict from")
-        chunk = self._source.read([*features, self.target, *self._extras.values()])
-        wants = {name: known.get(name) or self._infer(chunk, name) for name in features}
-        declared = {*known, *self.categorical, *self._source.categories}
+        return self._source.read([*features, self.target, *self._extras.values()])
+
+    def read(
+        self, chunk: Chunk, known: Mapping[str, Want], classes: Sequence[Any] = ()
+    ) -> Labelled:
+        """Convert the rows. A feature whose type is "other" gets the one it appears to have."""
+        features = list(known)
+        wants = {
+            name: replace(want, dtype=self._infer(chunk, name, want))
+            if want.dtype == "other"
+            else want
+            for name, want in known.items()
+        }
+        declared = {
+            name for name, w in known.items() if w.dtype != "other" or w.likely or w.complete
+        }
+        declared |= {*self.categorical, *self._source.categories, *self.converter.as_written}
         text = [name for name in features if wants[name].dtype == "string" and name not in declared]
         self._report_numbers_in_text(chunk, text)
-        X = self._converter.frame(chunk, self._with_other_numbers(chunk, wants))[list(features)]
+        X = self.converter.frame(chunk, self._with_other_numbers(chunk, wants))[features]
         y = self._labels(chunk, classes)
         labelled = y.notna()
         if not self._roles.skip_unlabelled:
@@ -79,18 +93,37 @@ class LabelledReader:
         weight, groups, time = (self._extra(chunk, f) for f in ("--weight", "--group", "--time"))
         return Labelled(X, y, weight, groups, time, chunk.rows, self._positive(y))
 
-    def _infer(self, chunk: Chunk, name: str) -> Want:
+    def _infer(self, chunk: Chunk, name: str, want: Want) -> Dtype:
         if name in self.numeric:
-            return Want("integer")
-        dtype = self._converter.infer(chunk, name)
+            return "integer"
+        dtype = self.converter.infer(chunk, name)
+        written = pa.types.is_string(chunk.table[name].type)
+        if want.complete:
+            # CatBoost hashes a level's text, so 1 and "1" are the same to it, and 01 is not.
+            whole = _matches(chunk, name, r"^(0|-?[1-9]\d{0,14})$").all()
+            return "integer" if whole and dtype == "integer" else "string"
+        texts = [level for level in want.likely if isinstance(level, str)]
+        if written and texts and self.converter.holds_levels(chunk, name, texts):
+            return "string"
         if name not in self.categorical:
-            return Want(dtype)
+            if want.unsure and written and dtype == "integer":
+                self._refuse_leading_zeros(chunk, name)
+            return dtype
         # A model that was fitted on integer codes still needs them as numbers; 01 is text.
-        coded = dtype in ("integer", "float") and self._converter.holds_numbers(chunk, name)
-        return Want("integer" if coded and not _matches(chunk, name, r"^0\d").any() else "string")
+        coded = dtype in ("integer", "float") and self.converter.holds_numbers(chunk, name)
+        return "integer" if coded and not _matches(chunk, name, _LEADING_ZERO).any() else "string"
+
+    def _refuse_leading_zeros(self, chunk: Chunk, name: str) -> None:
+        padded = pc.match_substring_regex(chunk.table[name], _LEADING_ZERO)
+        if pc.any(padded).as_py():
+            problem = (
+                "may be text or a number to the model, whose levels cannot be read; "
+                f"give --text {name} or --numeric {name}"
+            )
+            self.converter.refuse(chunk, name, padded, problem)
 
     def _report_numbers_in_text(self, chunk: Chunk, names: Sequence[str]) -> None:
-        if numbers := [name for name in names if self._converter.holds_numbers(chunk, name)]:
+        if numbers := [name for name in names if self.converter.holds_numbers(chunk, name)]:
             note(
                 f"{self._source.path} stores {listing(numbers)} as text, so their numbers count "
                 "as categories; name any that hold quantities with --numeric"
@@ -99,11 +132,11 @@ class LabelledReader:
     def _with_other_numbers(self, chunk: Chunk, wants: dict[str, Want]) -> dict[str, Want]:
         # The decimals of a target or weight may be all that settles what 1.234 means.
         names = filter(None, (self.target, self._extras.get("--weight")))
-        numbers = (name for name in names if self._converter.infer(chunk, name) == "integer")
+        numbers = (name for name in names if self.converter.infer(chunk, name) == "integer")
         return {name: Want("integer") for name in numbers if name not in self.categorical} | wants
 
     def _labels(self, chunk: Chunk, classes: Sequence[Any]) -> pd.Series:
-        dtype = self._converter.infer(chunk, self.target)
+        dtype = self.converter.infer(chunk, self.target)
         text_classes = tuple(label for label in classes if isinstance(label, str))
         if self.target in self.numeric:
             dtype = "integer"
@@ -113,7 +146,7 @@ class LabelledReader:
             raise ValueError(f"the target {self.target!r} holds neither classes nor numbers")
         # As a label, "None" is a class like "Mild" and "Severe".
         want = Want(dtype, text_classes or ("None", "none", "NONE"))
-        return self._converter.frame(chunk, {self.target: want})[self.target]
+        return self.converter.frame(chunk, {self.target: want})[self.target]
 
     def _check_labels(self, y: pd.Series) -> None:
         where = f"{self._source.path}: the target {self.target!r}"
@@ -142,13 +175,13 @@ class LabelledReader:
         elif flag == "--weight":
             want = Want("float")
         else:
-            want = Want(self._converter.infer(chunk, name))
+            want = Want(self.converter.infer(chunk, name))
             # As numbers, 12.2023 would come after 01.2024.
             written = pa.types.is_string(chunk.table[name].type)
             months = written and _matches(chunk, name, r"^\d\d?\.(19|20)\d\d$").all()
             if months or want.dtype == "string":
                 want = Want("date")
-        values = self._converter.frame(chunk, {name: want})[name]
+        values = self.converter.frame(chunk, {name: want})[name]
         self._require(chunk, name, values, f"{flag} needs a value in every row")
         return values
 

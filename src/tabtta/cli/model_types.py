@@ -2,38 +2,84 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import FunctionTransformer
 
 from tabtta._typing import Array
 from tabtta.cli.tables import Want
-from tabtta.models.hints import read_hints
+from tabtta.models.hints import categories_of, family_of, follow_all, read_hints
+from tabtta.models.lineage import ENCODERS, Source
 from tabtta.models.pipelines import finals, library
 
 
-def known_types(model: Any, names: Sequence[str]) -> dict[str, Want]:
-    """The columns that the model treats as categorical. A file cannot tell "01" from 1."""
-    ends = finals(model)
-    native = any(map(_takes_category_dtype, ends))
-    wants = {}
-    for position, levels in read_hints(model, names, len(names)).categorical.items():
+def known_types(model: Any, names: Sequence[str]) -> list[Want]:
+    """What the model says of each column. A file cannot tell "01" from 1, or "NA" from a gap.
+
+    The type is "other" where the model leaves it open.
+    """
+    native = any(map(takes_category_dtype, finals(model)))
+    wants = [Want("other")] * len(names)
+    for j, levels in read_hints(model, names, len(names)).categorical.items():
         want = Want("category", levels)
-        if "catboost" in map(library, ends) and not levels:
-            # It hashes a level's text, so 1 and "1" are the same to it.
-            wants[names[position]] = Want("string")
-        elif native:
-            wants[names[position]] = want
-        elif levels:
-            wants[names[position]] = Want(
-                "integer" if want.cells == "float" else want.cells, levels
-            )
+        plain = "integer" if want.cells == "float" else want.cells
+        if levels:
+            wants[j] = want if native else Want(plain, levels)
+    for step, inputs in follow_all(model, names, len(names)).visits:
+        categories = dict(categories_of(step))
+        for position, source in enumerate(inputs):
+            if source and may_be_raw(source):
+                want = _met_by(step, wants[source.column])
+                if position in categories:
+                    want = _encoded_by(step, source, want, categories[position])
+                if isinstance(step, ENCODERS) and not source.path:
+                    # An encoder that met numbers or booleans as objects fails on a plain array.
+                    boxed = step.categories_[position].dtype == object and want.cells != "string"
+                    want = replace(want, storage="object") if boxed else want
+                wants[source.column] = want
     return wants
 
 
-def _takes_category_dtype(final: Any) -> bool:
+def may_be_raw(source: Source) -> bool:
+    """Whether nothing but imputers and steps that cannot be read stand before a feature."""
+    return all(stage.step is None or type(stage.step) is SimpleImputer for stage in source.path)
+
+
+def _met_by(step: Any, want: Want) -> Want:
+    marker = getattr(step, "missing_values", np.nan)
+    if marker is None:
+        want = replace(want, gap=None)
+    elif isinstance(marker, str):
+        want = replace(want, gap=marker, likely=(*want.likely, marker))
+    reads_any_text = (
+        (library(step) != "sklearn" and not family_of(step))
+        or (isinstance(step, FunctionTransformer) and step.func is not None)
+        or type(step).__module__.startswith("sklearn.feature_extraction")
+    )
+    return replace(want, unsure=True) if reads_any_text and not want.levels else want
+
+
+def _encoded_by(step: Any, source: Source, want: Want, levels: Sequence[Any]) -> Want:
+    if gaps := [level for level in levels if pd.isna(level)]:
+        # A file has one kind of gap, so a model that learnt two gets NaN.
+        want = replace(want, gap=None if all(gap is None for gap in gaps) else np.nan)
+    if not source.is_raw:
+        return replace(want, likely=(*want.likely, *(v for v in levels if not pd.isna(v))))
+    if family_of(step) == "catboost":
+        want = replace(want, complete=not source.path)
+    if want.levels:
+        return want
+    if family_of(step) == "catboost":
+        return replace(want, dtype="other" if want.complete else "string", unsure=True)
+    return replace(want, dtype="category", unsure=True) if takes_category_dtype(step) else want
+
+
+def takes_category_dtype(final: Any) -> bool:
     """Whether the final estimator tells its categorical columns by their pandas type."""
     if library(final) == "lightgbm":
         return bool(getattr(final, "booster_", final).pandas_categorical)

@@ -1,5 +1,6 @@
 """From a chunk of a table to the same rows of the scored file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from tabtta.cli.model_types import known_types, locating_errors
 from tabtta.cli.settings import Columns, ReadOptions
 from tabtta.cli.tables import Chunk, Converter, Source, Want
 from tabtta.cli.tables.source import listing
+from tabtta.columns.schema import Category, Schema
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,7 @@ class Scorer:
                 raise ValueError(f"--drop names {needed[0]!r}, which the model needs as input")
         else:
             features = _by_position(source, len(tuned), dropped, keep)
-        known = known_types(model, names)
-        wants = {
-            feature: Want(
-                column.dtype,
-                column.categories or known.get(name, Want("other")).levels,
-                column.example,
-            )
-            for feature, name, column in zip(features, names, tuned, strict=True)
-        }
+        wants = dict(zip(features, _wants(tta.schema_, model), strict=True))
         positive = _positive(tta, columns)
         converter = Converter(source, options)
         return cls(
@@ -99,6 +93,28 @@ class Scorer:
         follows = rule.decided_by == "probability"
         labels = classes[rule.decide(probabilities)] if follows else tta.predict(X)
         return _named("probability", probabilities, classes) | {"prediction": labels}
+
+
+def _wants(schema: Schema, model: Any) -> Iterator[Want]:
+    """Each column's type at tuning, with the levels that the plan or the model knows."""
+    planned = {
+        j: (*variable.levels, *variable.special)
+        for variable in schema.variables
+        if isinstance(variable, Category)
+        for j in variable.columns
+    }
+    for j, want in enumerate(known_types(model, schema.names)):
+        column = schema.columns[j]
+        levels = column.categories or tuple(dict.fromkeys((*want.levels, *planned.get(j, ()))))
+        yield replace(
+            want,
+            dtype=column.dtype,
+            levels=levels,
+            example=column.example,
+            storage=want.storage or column.storage,
+            unsure=want.unsure and not levels,
+            likely=(*want.likely, *want.levels),
+        )
 
 
 def _named(stem: str, values: Array, labels: Array | None) -> dict[str, Array]:

@@ -24,6 +24,7 @@ class ReadOptions(_Flags):
     skip: int | None = None
     sheet: str | None = None
     missing: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
     date_format: str | None = None
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ import pandas as pd
 
 import tabtta
 from tabtta.cli import terminal
+from tabtta.cli.dtypes import as_fitted
 from tabtta.cli.files import check_outputs, replacing
 from tabtta.cli.labelled import Labelled, LabelledReader, id_like
+from tabtta.cli.lightgbm_levels import with_lightgbm_levels
 from tabtta.cli.model_files import check_export_format, load_model, save_model
 from tabtta.cli.model_types import known_types, locating_errors
 from tabtta.cli.noise import noise_params
@@ -47,12 +50,14 @@ def run(
     reader = LabelledReader(source, options, roles)
     model = load_model(model_file, trust)
     spelling = _features(model, source, reader)
-    types = known_types(model, list(spelling.values()))
-    known = dict.fromkeys(source.categories, Want("category"))
-    known |= {name: types[own] for name, own in spelling.items() if own in types}
+    chunk = reader.load(list(spelling))
+    names = list(spelling.values())
+    wants = dict(zip(spelling, known_types(model, names), strict=True))
+    wants = with_lightgbm_levels(model, names, wants, chunk, reader)
+    wants |= {name: _as_stored(source, name, wants[name]) for name in source.categories & {*wants}}
     classes = _classes(model)
-    rows = reader.read(list(spelling), known, classes)
-    X = rows.X.rename(columns=spelling)
+    rows = reader.read(chunk, wants, classes)
+    X = as_fitted(model, rows.X.rename(columns=spelling), list(wants.values()))
     y, positive = _as_the_model_labels(rows, classes)
 
     params = {**search, **noise_params(noise, source, X, spelling)}
@@ -98,6 +103,15 @@ def _features(model: Any, source: Source, reader: LabelledReader) -> dict[str, s
             advice = "; --exclude keeps noise off a column" if flag == "--drop" else ""
             raise ValueError(f"{flag} names {used[0]!r}, which the model needs as input{advice}")
     return spelling
+
+
+def _as_stored(source: Source, name: str, want: Want) -> Want:
+    """A column that the file stores as a category stays one, unless the model says otherwise."""
+    is_text = all(isinstance(level, str) for level in want.levels) and isinstance(want.gap, float)
+    if not is_text or (want.dtype == "category" and want.levels):
+        return want
+    stored = source.stored_category(name)
+    return replace(want, dtype="category", levels=(*stored.categories,), ordered=stored.ordered)
 
 
 def _classes(model: Any) -> list[Any]:

@@ -34,14 +34,12 @@ def read_hints(model: Any, names: Sequence[str] | None, n_columns: int) -> Hints
     steps, final = split(model)
     if not is_fitted(model):
         return Hints()
-    lineage = follow(steps, names, n_columns)
-    features = lineage.features if steps else _by_name(final, names, n_columns)
+    lineage = follow_all(model, names, n_columns)
     categorical: dict[int, Levels] = {}
     codes: dict[int, tuple[float, ...]] = {}
     used = lineage.swallowed | {source.column for source in lineage.features or () if source}
-    _visit(lineage, final, features)
     for step, inputs in lineage.visits:
-        for position, levels in _categories(step):
+        for position, levels in categories_of(step):
             source = inputs[position] if position < len(inputs) else None
             if source and not _is_binned(source):
                 known = categorical.get(source.column, ()) + _raw_levels(source, levels)
@@ -55,6 +53,14 @@ def read_hints(model: Any, names: Sequence[str] | None, n_columns: int) -> Hints
         unused=frozenset(range(n_columns)) - used,
         absent_is_missing=not steps and family_of(final) == "xgboost",
     )
+
+
+def follow_all(model: Any, names: Sequence[str] | None, n_columns: int) -> Lineage:
+    """Follow the columns through a fitted model's steps, and into its final estimators."""
+    steps, final = split(model)
+    lineage = follow(steps, names, n_columns)
+    _visit(lineage, final, lineage.features if steps else _by_name(final, names, n_columns))
+    return lineage
 
 
 def _visit(lineage: Lineage, final: Any, features: Features | None) -> None:
@@ -176,7 +182,7 @@ def _missing_marker(step: Any) -> Any:
     return getattr(step, "missing_values", None)
 
 
-def _categories(step: Any) -> Iterator[tuple[int, Sequence[Any]]]:
+def categories_of(step: Any) -> Iterator[tuple[int, Sequence[Any]]]:
     """The position and the levels of each input that a step treats as categorical."""
     family = family_of(step)
     if isinstance(step, ENCODERS):
@@ -212,6 +218,7 @@ def _xgboost_levels(stored: Any) -> Sequence[Any]:
 
 
 def _lightgbm_categories(booster: Any) -> Iterator[tuple[int, Sequence[Any]]]:
+    """Ordered categories are not among these: LightGBM takes their codes as numbers."""
     dump = booster.dump_model(num_iteration=1)
     infos = dump["feature_infos"]
     codes = {

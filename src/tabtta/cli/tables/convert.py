@@ -1,8 +1,7 @@
 """From a file's cells to the typed columns that a model takes."""
 
 import datetime as dt
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,8 +12,9 @@ import pyarrow.compute as pc
 from tabtta._typing import Array
 from tabtta.cli.settings import ReadOptions
 from tabtta.cli.tables import numbers
-from tabtta.cli.tables.levels import as_category, respell
+from tabtta.cli.tables.levels import respell
 from tabtta.cli.tables.source import Chunk, Source
+from tabtta.cli.tables.want import Want
 from tabtta.columns.table import Dtype
 
 MISSING = (
@@ -28,27 +28,6 @@ _OFFSET = r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)\s*$"
 _OTHER_DATE = r"^(\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[ -]\pL{3,9}[ -]\d{2,4})( .*)?$"
 
 
-@dataclass(frozen=True)
-class Want:
-    """The type to give a column, and the levels that the model knows for it."""
-
-    dtype: Dtype
-    levels: tuple[Any, ...] = ()
-    example: Any = None  # shows the kind of date and its time zone, where there are no levels
-
-    @property
-    def cells(self) -> Dtype:
-        """What the cells hold: the levels of a category may be of any plain type."""
-        if self.dtype != "category":
-            return self.dtype
-        inferred = pd.api.types.infer_dtype(self.levels)
-        if inferred in ("integer", "floating", "mixed-integer-float"):
-            return "float"
-        if inferred in ("datetime", "date", "period"):
-            return "date"
-        return "boolean" if inferred == "boolean" else "string"
-
-
 class Converter:
     """Converts the chunks of one table, which has one decimal mark throughout."""
 
@@ -58,7 +37,9 @@ class Converter:
         self._point_is_decimal = source.point_is_decimal
         self._decimal = options.decimal
         self._date_format = options.date_format
-        self._missing = frozenset((*MISSING, *(text.strip().lower() for text in options.missing)))
+        self._named_missing = {text.strip().lower() for text in options.missing}
+        self._missing = frozenset((*MISSING, *self._named_missing))
+        self.as_written = source.find_all(options.text, "--text")
 
     def infer(self, chunk: Chunk, name: str) -> Dtype:
         """What a column appears to hold. A few stray words do not turn numbers into text."""
@@ -68,7 +49,7 @@ class Converter:
             if self._typed or dtype != "float":
                 return dtype
             return "integer"
-        if self._typed:
+        if self._typed or name in self.as_written:
             return "string"
         text = self._clean(column).drop_null()
         if len(text) and _all(pc.is_in(pc.utf8_lower(text), pa.array(["true", "false"]))):
@@ -85,6 +66,16 @@ class Converter:
         text = self._clean(chunk.table[name].combine_chunks().cast(pa.string())).drop_null()
         return len(text) > 0 and numbers.parse_plain(text) is not None
 
+    def holds_levels(self, chunk: Chunk, name: str, levels: Sequence[Any]) -> bool:
+        """Whether most of a column's cells are among these levels."""
+        text = self._clean(chunk.table[name].combine_chunks().cast(pa.string()))
+        counts = text.to_pandas().value_counts()
+        cells = counts.index.to_series()
+        others = [float(level) for level in levels if isinstance(level, int | float)]
+        plain = pd.to_numeric(cells.str.lower().replace({"true": "1", "false": "0"}), "coerce")
+        known = cells.isin([str(level).strip() for level in levels]) | plain.isin(others)
+        return bool(2 * counts[known].sum() > counts.sum())
+
     def frame(self, chunk: Chunk, wants: Mapping[str, Want]) -> pd.DataFrame:
         """The wanted columns. "integer" gives floats if there are gaps or fractions."""
         columns = {name: chunk.table[name].combine_chunks() for name in wants}
@@ -99,7 +90,7 @@ class Converter:
         for name, want in wants.items():
             column = columns[name]
             if cells[name] == "string":
-                values = self._text(column, want.levels)
+                values = self._text(chunk, name, column, want)
             elif cells[name] == "boolean":
                 values = self._booleans(chunk, name, column)
             elif cells[name] == "date":
@@ -108,8 +99,13 @@ class Converter:
                 values = column.to_pandas()
             else:
                 values = self._stored_numbers(name, column, whole=want.dtype == "integer")
-            is_category = want.dtype == "category"
-            converted[name] = as_category(values, want.levels) if is_category else values
+            if want.complete and (gaps := pd.isna(values)).any():
+                problem = (
+                    "is missing, which the model does not take there; write it as at training, "
+                    f"or give --text {name} if the model met it as text"
+                )
+                self.refuse(chunk, name, pa.array(gaps), problem)
+            converted[name] = want.finish(values)
         return pd.DataFrame(converted, copy=False)
 
     def _clean(self, text: pa.Array) -> pa.Array:
@@ -150,7 +146,7 @@ class Converter:
             either = pc.and_(pc.match_substring_regex(text, doubtful), numbers.fits(text, "."))
             if either.true_count:
                 advice = "give --decimal . or --decimal ,"
-                self._refuse(chunk, name, either, f"may have decimals or thousands; {advice}")
+                self.refuse(chunk, name, either, f"may have decimals or thousands; {advice}")
         return "."
 
     def _refuse_number(self, chunk: Chunk, name: str, text: pa.Array, bad: pa.Array) -> NoReturn:
@@ -162,7 +158,7 @@ class Converter:
                 "is not a plain number; fix it, name it with --missing if it means missing, "
                 "or name the column with --categorical if it holds codes"
             )
-        self._refuse(chunk, name, bad, problem)
+        self.refuse(chunk, name, bad, problem)
 
     def _stored_numbers(self, name: str, column: pa.Array, *, whole: bool) -> Array:
         if _stored_dtype(column.type) not in ("float", "integer", "boolean"):
@@ -178,21 +174,46 @@ class Converter:
             return values.astype(np.int64)
         return values
 
-    def _text(self, column: pa.Array, levels: tuple[Any, ...]) -> Array:
+    def _text(self, chunk: Chunk, name: str, column: pa.Array, want: Want) -> Array:
         as_stored = self._typed and pa.types.is_string(column.type)
-        encoded = column.cast(pa.string()).dictionary_encode()
+        column = column.cast(pa.string())
+        encoded = (column if self._typed else column.fill_null("")).dictionary_encode()
         cells = encoded.dictionary.to_pylist()
-        as_stored = as_stored and not any(isinstance(level, pd.Interval) for level in levels)
-        labels = cells if as_stored else respell(cells, levels, self._missing)
+        as_stored = as_stored and not any(isinstance(level, pd.Interval) for level in want.levels)
+        labels = cells if as_stored else self._levels(chunk, name, cells, want)
         codes = encoded.indices.fill_null(len(cells)).to_numpy()
         values: Array = np.array([*labels, np.nan], dtype=object)[codes]
         return values
+
+    def _levels(self, chunk: Chunk, name: str, cells: list[str], want: Want) -> list[Any]:
+        """Tidy the cells, except where the model may have met them as they are written."""
+        labels = respell(cells, want.levels, self._missing)
+        likely, written = set(want.likely), name in self.as_written
+        spellings = {*cells, *likely}
+        for i, (cell, label) in enumerate(zip(cells, labels, strict=True)):
+            text, is_gap = cell.strip(), label is np.nan
+            if text.lower() in self._named_missing or not (is_gap or isinstance(label, str)):
+                continue
+            if cell in likely or (written and (text or want.complete)):
+                labels[i] = cell
+            elif not text or (is_gap and text.startswith("#")):
+                continue
+            elif is_gap and want.complete:
+                labels[i] = text
+            elif want.unsure and (is_gap or text not in spellings):
+                other = f"--missing {text} if it means missing" if is_gap else "remove its spaces"
+                problem = (
+                    "may be one of the model's levels, which cannot be read; "
+                    f"give --text {name} if it is, or {other}"
+                )
+                self.refuse(chunk, name, pc.equal(chunk.table[name], cell), problem)
+        return labels
 
     def _booleans(self, chunk: Chunk, name: str, column: pa.Array) -> Array:
         text = pc.utf8_lower(self._clean(column.cast(pa.string())))
         bad = pc.and_not(text.is_valid(), pc.is_in(text, pa.array(_TRUE + _FALSE)))
         if bad.true_count:
-            self._refuse(chunk, name, bad, "is neither true nor false; fix it, or give --missing")
+            self.refuse(chunk, name, bad, "is neither true nor false; fix it, or give --missing")
         values: Array = pc.is_in(text, pa.array(_TRUE)).to_numpy(zero_copy_only=False)
         return np.where(text.is_null(), np.nan, values) if text.null_count else values
 
@@ -225,7 +246,7 @@ class Converter:
         if bad.true_count:
             expected = self._date_format or "2024-01-31"
             advice = "give its layout, such as --date-format %d/%m/%Y"
-            self._refuse(chunk, name, bad, f"is not a date like {expected}; {advice}")
+            self.refuse(chunk, name, bad, f"is not a date like {expected}; {advice}")
         return dates
 
     def _try_dates(self, text: pa.Array, layout: str | None = None) -> pd.Series:
@@ -233,9 +254,11 @@ class Converter:
         dates = pd.to_datetime(text.to_pandas(), format=layout, errors="coerce", utc=True)
         return dates.dt.tz_localize(None).astype("datetime64[us]")
 
-    def _refuse(self, chunk: Chunk, name: str, bad: pa.Array, problem: str) -> NoReturn:
+    def refuse(self, chunk: Chunk, name: str, bad: pa.Array, problem: str) -> NoReturn:
+        """Stop at the first bad cell."""
         first = pc.index(bad, True).as_py()
-        cell = str(chunk.table[name][first].as_py())[:60]
+        found = chunk.table[name][first].as_py()
+        cell = "" if found is None else str(found)[:60]
         raise ValueError(
             f"{self._path}, row {chunk.rows[first]}, column {name!r}: {cell!r} {problem}"
         )

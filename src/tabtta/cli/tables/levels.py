@@ -42,7 +42,7 @@ def respell(cells: Sequence[str], levels: Sequence[Any], missing: Collection[str
     return [exact[cell] for cell in cells]
 
 
-def as_category(values: Array, levels: Sequence[Any]) -> pd.Categorical:
+def as_category(values: Array | pd.Series, levels: Sequence[Any]) -> pd.Categorical:
     """Known levels keep their training order, and unseen ones follow them."""
     codes, found = pd.factorize(values)
     known = set(levels)

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -77,6 +78,14 @@ class ParquetSource(Source):
                 self.pieces.append(Piece(file.resolve(), group, self.n_rows + 1, constants))
                 self.n_rows += metadata.row_group(group).num_rows
         super().__init__(path, names)
+
+    def stored_category(self, name: str) -> pd.CategoricalDtype:
+        for piece in self.pieces:
+            with pq.ParquetFile(piece.file) as file:
+                column = file.read_row_group(piece.group, [name])[name]
+            if len(column) and pa.types.is_dictionary(column.type):
+                return column.to_pandas().dtype
+        return super().stored_category(name)
 
     def _chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
         for piece in self.pieces:

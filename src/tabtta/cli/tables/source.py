@@ -9,6 +9,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from tabtta._typing import Array
@@ -51,6 +52,10 @@ class Source(ABC):
 
     @abstractmethod
     def _chunks(self, names: Sequence[str]) -> Iterator[Chunk]: ...
+
+    def stored_category(self, name: str) -> pd.CategoricalDtype:
+        """The levels of one of `categories`, in their stored order, if the format has them."""
+        return pd.CategoricalDtype([])
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
         """Yield these columns in the file's row order. A table with no rows is an error."""

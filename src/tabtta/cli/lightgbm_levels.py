@@ -1,0 +1,67 @@
+"""Which columns LightGBM met as pandas categories.
+
+It keeps each one's levels, in the order of the columns, but not their names. An ordered category is
+not even among its categorical features, so the table has to show which column it is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tabtta.cli.labelled import LabelledReader
+from tabtta.cli.model_types import may_be_raw
+from tabtta.cli.tables import Chunk, Want
+from tabtta.cli.tables.source import listing
+from tabtta.models.hints import booster_of, categories_of, family_of, follow_all
+
+
+def with_lightgbm_levels(
+    model: Any, names: Sequence[str], wants: dict[str, Want], chunk: Chunk, reader: LabelledReader
+) -> dict[str, Want]:
+    """`wants` is by the table's names, in the order of the model's `names`."""
+    wants, in_table = dict(wants), list(wants)
+    for step, inputs in follow_all(model, names, len(names)).visits:
+        if family_of(step) != "lightgbm" or not (lists := booster_of(step).pandas_categorical):
+            continue
+        columns = {i: in_table[s.column] for i, s in enumerate(inputs) if s and may_be_raw(s)}
+        direct = {i for i, source in enumerate(inputs) if source and not source.path}
+        declared = {i for i, _ in categories_of(step)}
+        tries = _candidates(booster_of(step), declared, columns, chunk, reader)
+        found = next((each for each in tries if len(each) == len(lists)), None)
+        if found is None and inputs and len(direct) == len(inputs):
+            raise ValueError(
+                f"the model was fitted on {len(lists)} pandas categories and does not say which "
+                f"columns they are; name them with --categorical (it may be any of "
+                f"{listing([columns[i] for i in sorted(tries[-1])]) or 'the columns'})"
+            )
+        levels = dict(zip(sorted(found), lists, strict=True)) if found else {}
+        for i, name in columns.items() if found else ():
+            if i in levels and i in direct:
+                wants[name] = Want("category", tuple(levels[i]), ordered=i not in declared)
+            elif i in levels:
+                wants[name] = replace(wants[name], likely=(*levels[i],), ordered=i not in declared)
+            elif i in declared & direct:  # whole numbers, named as categorical at fit
+                wants[name] = Want("integer")
+    return wants
+
+
+def _candidates(
+    booster: Any, declared: set[int], columns: dict[int, str], chunk: Chunk, reader: LabelledReader
+) -> list[set[int]]:
+    """Sets of features that may be the categories, the likeliest first and the widest last."""
+    dump = booster.dump_model(num_iteration=1)
+    sure, fitting = set(), set()
+    for i, name in columns.items():
+        # A feature that was of no use in training has no entry.
+        info = dump["feature_infos"].get(dump["feature_names"][i], {})
+        low, top = info.get("min_value", 0), info.get("max_value", 0)
+        is_code = i in declared or (low >= 0 and low % 1 == top % 1 == 0)
+        if reader.converter.infer(chunk, name) == "string":
+            sure.add(i)
+        elif is_code and name not in reader.numeric:
+            lists = (levels for levels in booster.pandas_categorical if top < len(levels))
+            if any(reader.converter.holds_levels(chunk, name, levels) for levels in lists):
+                (sure if name in reader.categorical else fitting).add(i)
+    return [
+        sure | more for more in (declared & fitting, fitting, declared, set(), declared | fitting)
+    ]
