@@ -61,7 +61,7 @@ def short(rows):
         ({"y": y[:9]}, r"y has shape \(9,\), but X has 150 rows"),
         ({"y": np.where(np.arange(150) == 4, np.nan, y)}, "y contains NaN.*row 4"),
         ({"y": y * 0}, "only one class"),
-        ({"y": y + 1}, r"y holds \[2\], but the model's classes are \(0, 1\)"),
+        ({"y": y + 1}, r"label 2, but the model's classes are \[0, 1\]"),
     ],
 )
 def test_a_bad_argument_is_named(params, message):

@@ -24,7 +24,7 @@ _VERDICT = "The strengths were carried over from another model, so there is no e
 def carry_over(old: Predictor, models: list[Any], engine: Any) -> Predictor:
     plan = old.plan
     front, targets = noise_targets(models, plan.noise_at)
-    rows = as_table(plan.check_rows())
+    rows = as_table(plan.check_rows)
     if in_model_order(models[0], rows) is not rows:
         raise ValueError("The new model takes the plan's columns in another order. Wrap it anew.")
     sample, setting = transform(front, rows.native), plan.setting

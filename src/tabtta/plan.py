@@ -4,6 +4,7 @@ import dataclasses
 import types
 import typing
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +26,7 @@ VERSION = 1
 N_CHECK_ROWS = 48
 
 _VARIABLES = {"numeric": Numeric, "category": Category, "dummies": Dummies}
+_hints = cache(typing.get_type_hints)
 _KINDS: dict[type, str] = {cls: name for name, cls in _VARIABLES.items()}
 
 
@@ -43,8 +45,9 @@ class Plan:
     def needs_trees(self) -> bool:
         return self.engine != "sampled" or bool(self.setting.shrinkage) or self.on_leaves
 
+    @cached_property
     def check_rows(self) -> Any:
-        """Made-up rows that cover each column's range, the same ones every time."""
+        """Made-up rows that cover each column's range, always the same ones. Never write to them."""
         sizes = np.array([n_states(variable) for variable in self.schema.variables])
         draws = stratified(N_CHECK_ROWS, len(sizes), seed=0)
         return rows_in_states(self.schema, (draws * sizes[:, None]).astype(int))
@@ -90,7 +93,7 @@ class Plan:
     @classmethod
     def _read(cls, state: dict[str, Any], average: Any) -> "Plan":
         def field(owner: type, name: str, key: str | None = None) -> Any:
-            return _typed(typing.get_type_hints(owner)[name], state[key or name])
+            return _typed(_hints(owner)[name], state[key or name])
 
         schema = field(Plan, "schema")
         noise = Noise(
@@ -172,7 +175,7 @@ def _typed(hint: Any, value: Any) -> Any:
         hints = [arguments[0]] * len(value) if arguments[-1] is ... else arguments
         return tuple(_typed(each, item) for each, item in zip(hints, value, strict=True))
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        hints_by_name = typing.get_type_hints(hint)
+        hints_by_name = _hints(hint)
         return hint(**{name: _typed(each, value[name]) for name, each in hints_by_name.items()})
     if value in arguments if origin is Literal else isinstance(value, hint):
         return value

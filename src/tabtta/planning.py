@@ -16,7 +16,7 @@ from tabtta.describing import describe
 from tabtta.engines.choice import Subject
 from tabtta.engines.setting import Setting
 from tabtta.models.hints import input_width, match_names, read_hints
-from tabtta.models.outputs import Outputs, read_outputs
+from tabtta.models.outputs import Outputs, class_positions, read_outputs
 from tabtta.models.pipelines import transform, uses_labels
 from tabtta.models.quantiles import quantile_of
 from tabtta.models.threads import thread_count
@@ -222,13 +222,10 @@ def _target(y: Array, outputs: Outputs) -> Array:
                 f"y has {values.shape[1]} columns, but the model predicts {outputs.parts[0][1]}."
             )
         return values
-    labels, codes = np.unique(y, return_inverse=True)
-    places = {label: place for place, label in enumerate(outputs.classes)}
-    if unknown := [label for label in labels.tolist() if label not in places]:
-        raise ValueError(f"y holds {unknown[:5]}, but the model's classes are {outputs.classes}.")
-    if len(labels) < 2:
-        raise ValueError(f"y holds only one class, {labels.tolist()[0]!r}. A search needs two.")
-    return np.array([places[label] for label in labels.tolist()])[codes]
+    positions = class_positions(y, outputs.classes)
+    if not np.ptp(positions):
+        raise ValueError(f"y holds only one class, {y[:1].tolist()[0]!r}. A search needs two.")
+    return positions
 
 
 def _fold_parts(

@@ -36,7 +36,7 @@ class Predictor:
 
     def open_up(self, target: Any, engine: Any) -> Subject:
         plan = self.plan
-        sample = transform(self.front, plan.check_rows()) if plan.needs_trees else None
+        sample = transform(self.front, plan.check_rows) if plan.needs_trees else None
         return Subject(
             target, plan.outputs, plan.setting.noise.schema, sample, engine, plan.sampling
         )

@@ -84,12 +84,12 @@ def read_plan(path: StrPath, models: list[Any]) -> Predictor:
 
 def _own(models: list[Any], plan: Plan) -> Array:
     front, targets = noise_targets(models, plan.noise_at)
-    rows = transform(front, plan.check_rows())
+    rows = transform(front, plan.check_rows)
     return np.array([own_raw(model, plan.outputs, private_copy(rows)) for model in targets])
 
 
 def _wrapped(predictor: Predictor) -> Array:
-    rows = predictor.table(predictor.plan.check_rows(), "the plan")
+    rows = predictor.table(predictor.plan.check_rows, "the plan")
     return predictor.respond(rows, predictor.outputs.main, 1)
 
 

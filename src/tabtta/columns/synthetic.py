@@ -85,4 +85,6 @@ def _cell(column: Column) -> Any:
         return pd.Series([np.nan], dtype=float if column.storage else object)
     if column.storage is None and column.dtype in _BOXED:
         return pd.Series([_BOXED[column.dtype](column.example)], dtype=object)
-    return pd.Series([column.example], dtype=column.storage)
+    if column.storage:
+        return np.array([column.example], column.storage)
+    return pd.Series([column.example])

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 
 from tabtta._typing import Array
+from tabtta.models.outputs import as_columns, class_positions
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,7 @@ class Target:
         """Class positions, or a column for each regression target."""
         if self.is_regression:
             return as_columns(y)
-        positions: Array = pd.Index(self.classes.astype(object)).get_indexer(y.astype(object))
-        if (positions < 0).any():
-            raise ValueError(
-                f"y holds the label {y[positions < 0].tolist()[0]!r}, but the model's classes are "
-                f"{self.classes.tolist()}; use the labels that it was trained on."
-            )
-        return positions
+        return class_positions(y, self.classes.tolist())
 
     def predict(self, model: Any, X: Any) -> Array:
         """The model's output, with a column for each class or target."""
@@ -82,7 +76,3 @@ class Target:
         full = np.full((len(output), len(self.classes)), never)
         full[:, self.encode(seen)] = output
         return full
-
-
-def as_columns(values: Any) -> Array:
-    return np.asarray(values, dtype=float).reshape(len(values), -1)

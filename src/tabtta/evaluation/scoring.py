@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from tabtta._typing import Array
-from tabtta.evaluation.outputs import Target, as_columns
+from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.results import Calibration, Estimate, Score
 from tabtta.metrics import METRICS, Metric, half_width
+from tabtta.models.outputs import as_columns
 
 _LOSSES = ("log_loss", "brier", "r2", "rmse")
 # Engines and libraries sum in different orders, and that must not count as a win or a loss.

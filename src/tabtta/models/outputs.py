@@ -1,7 +1,7 @@
 """What is averaged for a model, and how each predict method follows from that average."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -77,13 +77,13 @@ def own_response(model: Any, outputs: Outputs, response: Response, X: Any) -> Ar
 
 def _ask(model: Any, outputs: Outputs, response: Response, X: Any) -> Array:
     if response == "score":
-        return _columns(model.decision_function(X))
+        return as_columns(model.decision_function(X))
     if response == "probability":
-        found = _columns(_probability_function(model)(X))
+        found = as_columns(_probability_function(model)(X))
         return np.hstack([1 - found, found]) if found.shape[1] == 1 else found
     predicted = np.asarray(_predict_function(model)(X))
     if response == "value":
-        return _columns(predicted)
+        return as_columns(predicted)
     votes = predicted.reshape(-1, 1) == np.array(outputs.classes)
     if not votes.any(axis=1).all():
         stray = predicted.ravel()[~votes.any(axis=1)][0]
@@ -150,10 +150,12 @@ def read_outputs(model: Any, X: Any, y: Array | None, classify: bool) -> Outputs
         value = np.asarray(_predict_function(model)(private_copy(X)))
         if value.dtype.kind not in "biuf":
             raise TypeError("The model predicts labels rather than numbers. Use TTAClassifier.")
-        found = _find_link(margin, _columns(value), ("identity", "exp", "sigmoid"))
+        found = _find_link(margin, as_columns(value), ("identity", "exp", "sigmoid"))
         name, scale = found or ("identity", 1.0)
         part: Part = "margin" if found else "value"
-        return Outputs(((part, _columns(value).shape[1]),), None, name, scale, flat=value.ndim == 1)
+        return Outputs(
+            ((part, as_columns(value).shape[1]),), None, name, scale, flat=value.ndim == 1
+        )
 
     blank = Outputs((), None)
     answers: dict[Response, Array] = {}
@@ -241,9 +243,9 @@ def _apply(link: Link, margin: Array) -> Array:
 def _margin(model: Any, X: Any) -> Array | None:
     steps, final = split(model)
     if (function := margin_function(final)) is not None:
-        return _columns(function(transform(steps, X)))
+        return as_columns(function(transform(steps, X)))
     linked = hasattr(model, "decision_function") and hasattr(model, "predict_proba")
-    return _columns(model.decision_function(X)) if linked else None
+    return as_columns(model.decision_function(X)) if linked else None
 
 
 def _predict_function(model: Any) -> Callable[[Any], Any]:
@@ -262,7 +264,19 @@ def _probability_function(model: Any) -> Callable[[Any], Any]:
     return getattr(model, "predict_proba", None) or _predict_function(model)
 
 
-def _columns(answer: Any) -> Array:
+def class_positions(y: Array, classes: Sequence[Any]) -> Array:
+    labels, codes = np.unique(y, return_inverse=True)
+    places = {label: place for place, label in enumerate(classes)}
+    if unknown := [label for label in labels.tolist() if label not in places]:
+        raise ValueError(
+            f"y holds the label {unknown[0]!r}, but the model's classes are "
+            f"{list(classes)}; use the labels that it was trained on."
+        )
+    return np.array([places[label] for label in labels.tolist()], int)[codes]
+
+
+def as_columns(answer: Any) -> Array:
+    """A model's answer, or a target, as float64 (rows, columns)."""
     if isinstance(answer, list) and np.ndim(answer[0]) > 1:
         raise ValueError("The model classifies several targets at once, which is not supported.")
     array = np.asarray(answer, dtype=np.float64)
