@@ -50,7 +50,8 @@ def _candidates(
 ) -> list[set[int]]:
     """Sets of features that may be the categories, the likeliest first and the widest last."""
     dump = booster.dump_model(num_iteration=1)
-    sure, fitting = set(), set()
+    sure: set[int] = set()
+    fitting: set[int] = set()
     for i, name in columns.items():
         # A feature that was of no use in training has no entry.
         info = dump["feature_infos"].get(dump["feature_names"][i], {})
