@@ -1,8 +1,6 @@
 """`python -m tabtta` is the tabtta command."""
 
-import sys
-
-from tabtta.cli import main
+from tabtta.cli import start
 
 if __name__ == "__main__":
-    sys.exit(main())
+    start()

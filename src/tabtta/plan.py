@@ -47,7 +47,7 @@ class Plan:
 
     @cached_property
     def check_rows(self) -> Any:
-        """Made-up rows that cover each column's range, always the same ones. Never write to them."""
+        """Made-up rows that cover each column's range, always the same. Never write to them."""
         sizes = np.array([n_states(variable) for variable in self.schema.variables])
         draws = stratified(N_CHECK_ROWS, len(sizes), seed=0)
         return rows_in_states(self.schema, (draws * sizes[:, None]).astype(int))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from tabtta.models.outputs import own_raw
 from tabtta.models.pipelines import private_copy, transform
 from tabtta.plan import Plan
 from tabtta.predictor import Predictor, noise_targets
+from tabtta.replacing import replacing
 
 StrPath = str | os.PathLike[str]
 
@@ -38,12 +38,8 @@ def write_plan(predictor: Predictor, path: StrPath) -> None:
         ) from error
     if not Path(path).parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")
-    draft = Path(path).with_name(f".{Path(path).name}.{uuid.uuid4().hex}")
-    try:
+    with replacing(Path(path)) as draft:
         draft.write_text(text + "\n", encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def read_plan(path: StrPath, models: list[Any]) -> Predictor:

@@ -1,14 +1,26 @@
 """The tabtta command. Nothing heavy is imported until a command runs, so help is quick."""
 
+import gc
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 import typer
 
 from tabtta.cli import terminal
 from tabtta.cli.app import app
+
+
+def start() -> NoReturn:
+    """Run the command as a process of its own."""
+    # Importing makes a million objects that stay. Looking for garbage among them, again and again
+    # and then at exit, takes much of a short command.
+    gc.set_threshold(20_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(args: Sequence[str] | None = None) -> int:

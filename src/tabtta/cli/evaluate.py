@@ -1,19 +1,17 @@
 """tabtta evaluate: the cross-validated comparison, on one table or many."""
 
 import json
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import joblib
 
 from tabtta.cli import terminal
-from tabtta.cli.files import check_outputs, replacing
+from tabtta.cli.files import check_outputs
 from tabtta.cli.labelled import Labelled, LabelledReader, id_like
 from tabtta.cli.model_types import locating_errors
 from tabtta.cli.noise import noise_params
@@ -23,8 +21,7 @@ from tabtta.cli.tables import Want, list_tables, open_table
 from tabtta.cli.tables.source import listing
 from tabtta.evaluation import MODEL_NAMES, Report, evaluate
 from tabtta.evaluation.models import LINEAR_TASKS
-
-REPORT_FILES = ("gains.png", "results.csv", "report.json", "report.html")
+from tabtta.evaluation.report import REPORT_FILES
 
 
 def run(
@@ -78,10 +75,7 @@ def run(
     report = Report.concat(reports)
     terminal.show(json.dumps(report.to_dict(), indent=2) if as_json else str(report))
     if out:
-        with TemporaryDirectory() as scratch:
-            for file in report.save(scratch):
-                with replacing(out / file.name) as draft:
-                    shutil.copyfile(file, draft)
+        report.save(out)
         terminal.tell(f"wrote {', '.join(REPORT_FILES)} to {out}")
 
 

@@ -1,12 +1,8 @@
-"""Output files: never one of the inputs, and replaced only when complete."""
+"""Output files: never one of the inputs, and known to be writable before any work is done."""
 
 import os
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
-from typing import IO
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
@@ -28,30 +24,3 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
         folder = next(parent for parent in target.parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise ValueError(f"cannot write {output}: {folder} is not a writable folder")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a path to write to, which takes the place of `path` if all goes well."""
-    target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".tabtta-", dir=target.parent) as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[IO[bytes]]:
-    """Like `replacing`, for a long job: the draft has no name, so a kill leaves nothing behind."""
-    folder = path.resolve().parent
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryFile(dir=folder) as nameless:
-        yield nameless
-        nameless.seek(0)
-        with replacing(path) as draft, draft.open("wb") as file:
-            shutil.copyfileobj(nameless, file)

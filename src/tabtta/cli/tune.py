@@ -13,7 +13,7 @@ import pandas as pd
 import tabtta
 from tabtta.cli import terminal
 from tabtta.cli.dtypes import as_fitted
-from tabtta.cli.files import check_outputs, replacing
+from tabtta.cli.files import check_outputs
 from tabtta.cli.labelled import Labelled, LabelledReader, id_like
 from tabtta.cli.lightgbm_levels import with_lightgbm_levels
 from tabtta.cli.model_files import check_export_format, load_model, save_model
@@ -26,6 +26,7 @@ from tabtta.evaluation import tuning_report
 from tabtta.evaluation.rows import Task, check_rows
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.models.hints import input_width, match_names
+from tabtta.replacing import replacing
 from tabtta.trees import booster_task, is_bare_booster
 
 

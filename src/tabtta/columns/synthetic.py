@@ -11,7 +11,7 @@ from tabtta._typing import Array
 from tabtta.columns.schema import Category, Numeric, Schema, Variable
 from tabtta.columns.table import Change, Column, Table, as_table
 
-_BOXED: dict[str, Any] = {"boolean": bool, "integer": int}
+_BOXED: dict[str, Any] = {"boolean": bool, "integer": int, "float": float}
 
 
 def n_states(variable: Variable) -> int:

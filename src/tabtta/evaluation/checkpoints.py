@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import uuid
 import zipfile
 from dataclasses import asdict
 from os import PathLike
@@ -16,6 +15,7 @@ from tabtta.evaluation.fold import Experiment, FoldResult
 from tabtta.evaluation.provenance import versions
 from tabtta.evaluation.results import FoldChoice
 from tabtta.evaluation.splits import Split
+from tabtta.replacing import replacing
 from tabtta.summary import ColumnChange
 
 
@@ -45,14 +45,9 @@ class Checkpoints:
             return None
 
     def store(self, split: Split, result: FoldResult) -> None:
-        draft = self._folder / f".{uuid.uuid4().hex}.npz"
-        try:
-            choice = json.dumps(asdict(result.choice))
-            arrays: dict[str, Any] = {"choice": choice, **result.outputs}
+        arrays: dict[str, Any] = {"choice": json.dumps(asdict(result.choice)), **result.outputs}
+        with replacing(self._path(split)) as draft:
             np.savez(draft, **arrays)
-            draft.replace(self._path(split))
-        finally:
-            draft.unlink(missing_ok=True)
 
     def _path(self, split: Split) -> Path:
         return self._folder / f"fold-{joblib.hash((self._run, split))}.npz"

@@ -16,11 +16,13 @@ import pandas as pd
 from tabtta.escaping import printable, spreadsheet_safe
 from tabtta.evaluation import plots, text, wording
 from tabtta.evaluation.results import AVERAGINGS, Averaging, TableResult, tally
+from tabtta.replacing import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FIGURES = ("value", "gain", "low", "high")
+REPORT_FILES = ("gains.png", "results.csv", "report.json", "report.html")
 _KEYS = ("table", "segment", "rows", "method", "metric")
 
 
@@ -95,17 +97,18 @@ class Report:
         table = self.to_frame().map(
             lambda cell: spreadsheet_safe(printable(cell)) if isinstance(cell, str) else cell
         )
-        contents = {
-            "gains.png": chart.getvalue(),
+        contents = (
+            chart.getvalue(),
             # Without the byte-order mark, Excel garbles names that are not ASCII.
-            "results.csv": table.to_csv(index=False, lineterminator="\n").encode("utf-8-sig"),
-            "report.json": json.dumps(self.to_dict(), indent=2, allow_nan=False).encode(),
-            "report.html": self.to_html().encode(),
-        }
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for name, content in contents.items():
-            Path(folder, name).write_bytes(content)
-        return [Path(folder, name) for name in contents]
+            table.to_csv(index=False, lineterminator="\n").encode("utf-8-sig"),
+            json.dumps(self.to_dict(), indent=2, allow_nan=False).encode(),
+            self.to_html().encode(),
+        )
+        paths = [Path(folder, name) for name in REPORT_FILES]
+        for path, content in zip(paths, contents, strict=True):
+            with replacing(path) as draft:
+                draft.write_bytes(content)
+        return paths
 
     def __repr__(self) -> str:
         return text.render(self.tables)
