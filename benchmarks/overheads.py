@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -108,6 +109,17 @@ def wrapping(n_rows: int) -> None:
     )
 
 
+def small_forest() -> None:
+    (X, y), (rows, _) = credit_like(20_000, 20), credit_like(5000, 20, seed=1)
+    model = RandomForestClassifier(50, random_state=1).fit(X, y)
+    wrappers = {name: tabtta.wrap(model, X, alpha=0.3, engine=name) for name in ("auto", "baked")}
+    calls = {name: partial(each.predict_proba, rows) for name, each in wrappers.items()}
+    times = race(calls | {"plain": partial(model.predict_proba, rows)})
+    for name, each in wrappers.items():
+        ratio = times[name] / times["plain"]
+        print(f"50 deep trees, {each.engine_} engine: {ratio:.2f} times the plain model's time")
+
+
 def compiling() -> None:
     with tempfile.TemporaryDirectory() as folder:
         first, second = (
@@ -126,6 +138,7 @@ def compiling() -> None:
 if __name__ == "__main__":
     with threadpool_limits(1):
         sampling()
+        small_forest()
         wrapping(5000)
         wrapping(20_000)
     compiling()

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
@@ -229,6 +230,12 @@ def test_folds_do_not_let_lightgbm_take_more_than_their_share_of_cores(
         evaluate(model, *numbers(), n_jobs=n_jobs, **QUICK)
     assert used == [1, 1, 1]
     assert model[-1].get_params() == before
+
+
+def test_sharing_the_cores_leaves_a_frozen_model_as_it_is():
+    booster = lightgbm.LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=2).fit(*numbers())
+    evaluate(CalibratedClassifierCV(FrozenEstimator(booster)), *numbers(), n_jobs=1, **QUICK)
+    assert booster.n_jobs == 2
 
 
 def test_dask_workers_run_the_folds_and_give_the_local_result():

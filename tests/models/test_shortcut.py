@@ -98,7 +98,7 @@ MODELS = {
 CASES = [(steps, "lightgbm") for steps in STEPS] + [
     ("indicators", "forest"),
     ("gaps kept", "histogram"),
-    ("sparse", "xgboost"),
+    ("constants", "xgboost"),
 ]
 
 
@@ -121,7 +121,6 @@ def assert_own_features(tta, rows):
 def new_rows():
     X = loans(200, 1)[0]
     X.loc[3, "job"], X.loc[4, "grade"], X.loc[5, "amount"] = "unseen", 9.0, -1e9
-    X.loc[7, "age"] = 0  # XGBoost takes it as missing in sparse input
     return X
 
 
@@ -142,12 +141,30 @@ def test_features_have_the_steps_own_bits_in_every_form_of_batch(steps, final):
             assert_own_features(tta, batch)
 
 
-@pytest.mark.parametrize("form", [pl.from_pandas, pa.Table.from_pandas])
+def with_views(X):
+    return pa.table(pl.from_pandas(X))
+
+
+@pytest.mark.parametrize("form", [pl.from_pandas, pa.Table.from_pandas, with_views])
 @pytest.mark.parametrize("steps", ["gaps kept", "scaled and selected"])
 def test_nulls_in_polars_and_arrow_are_read_as_the_steps_read_them(steps, form):
     tta = wrapped(STEPS[steps](), form=form)
     assert reader_of(tta).shortcut is not None
     assert_own_features(tta, form(new_rows()))
+    assert_own_features(tta, form(new_rows().astype({"job": "category"})))
+
+
+def test_unusual_rows_that_change_type_when_taken_alone_are_still_predicted():
+    X, y = loans(300, 0)
+    model = make_pipeline(imputed(one_hot(), strategy="constant"), MODELS["lightgbm"]())
+    tta = tabtta.wrap(model.fit(X[["grade"]], y), X[["grade"]], alpha=0, beta=0.2)
+    assert reader_of(tta).shortcut is not None
+    assert_own_features(tta, pl.DataFrame({"grade": [1, None, 9]}))
+
+
+def test_xgboost_keeps_telling_an_imputed_zero_from_an_absent_one():
+    tta = wrapped([sparse_output(), SimpleImputer(strategy="constant")], "xgboost")
+    assert_own_features(tta, new_rows().assign(age=[np.nan, 0] * 100))
 
 
 def test_an_array_takes_the_shortcut_too():

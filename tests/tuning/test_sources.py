@@ -181,6 +181,14 @@ def test_an_xgboost_file_is_cloned_only_if_the_defaults_give_it_back(params, est
     assert gain(wrap(model, X_other, y_other)) > 0.02
 
 
+def test_an_xgboost_file_is_not_cloned_with_the_defaults_after_it_has_been_evaluated(tmp_path):
+    rows = xgb.DMatrix(X, y)
+    xgb.train(XGBOOST | {"max_depth": 2, "eta": 0.1}, rows, 30).save_model(tmp_path / "model.json")
+    model = xgb.Booster(model_file=tmp_path / "model.json")
+    model.eval(rows)
+    assert "does not hold the parameters" in wrap(model, X, y, rows="train").summary().verdict
+
+
 def test_tuning_repeats_behind_an_unseeded_target_encoder():
     frame = pd.DataFrame(X).add_prefix("x").assign(job=np.digitize(X[:, 0], [-1, 0, 1]))
     encode = make_column_transformer((TargetEncoder(), ["job"]), remainder="passthrough")

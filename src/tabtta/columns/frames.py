@@ -166,7 +166,9 @@ class ArrowTable(PandasTable):
             return super().labels(position)
         coded = column.dictionary_encode()
         numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        values = [*coded.dictionary.to_pylist(), np.nan if numeric else None]  # as NumPy has a null
+        # A null as NumPy gets it. In a dictionary that varies by container, so it is left open.
+        null = np.nan if numeric else pd.NA if pa.types.is_dictionary(column.type) else None
+        values = [*coded.dictionary.to_pylist(), null]
         return coded.indices.cast("int64").fill_null(-1).to_numpy(), _as_labels(values)
 
     def holds_doubles(self, positions: Sequence[int]) -> bool:
@@ -219,6 +221,20 @@ class PolarsTable(ArrowTable):
             levels = dict.fromkeys([*enum.categories, *sorted(text.drop_nulls().unique())])
             stacked = stacked.with_columns(text.cast(pl.Enum(list(levels))))
         return stacked
+
+
+def without_views(table: Any) -> Any:
+    """An Arrow table with plain strings. Polars hands text over as views, which little can read."""
+    import pyarrow as pa
+
+    def plain(dtype: Any) -> Any:
+        if pa.types.is_dictionary(dtype):
+            return pa.dictionary(dtype.index_type, plain(dtype.value_type), dtype.ordered)
+        return pa.large_string() if pa.types.is_string_view(dtype) else dtype
+
+    if all(plain(dtype) == dtype for dtype in set(table.schema.types)):
+        return table
+    return table.cast(pa.schema([field.with_type(plain(field.type)) for field in table.schema]))
 
 
 def _as_labels(values: list[Any]) -> list[Any]:

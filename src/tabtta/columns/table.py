@@ -101,7 +101,7 @@ def as_table(data: Any, *, absent_is_missing: bool = False) -> Table:
     if is_a(data, "polars", "DataFrame"):
         return frames.PolarsTable(data)
     if is_a(data, "pyarrow", "Table") or is_a(data, "pyarrow", "RecordBatch"):
-        return frames.ArrowTable(data)
+        return frames.ArrowTable(frames.without_views(data))
     if is_a(data, "polars", "LazyFrame"):
         raise TypeError("X is a Polars LazyFrame. Call .collect() on it first.")
     array = data if sparse.issparse(data) else _as_array(data)

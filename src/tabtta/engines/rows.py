@@ -79,7 +79,7 @@ class RowReader:
             numbers, labels = self._columns(self.shortcut, table)
             features, odd = self.shortcut(numbers, labels)
             if len(odd):
-                features[:, odd] = self._by_the_steps(table.take(odd))
+                features[:, odd] = self._some_by_the_steps(table, odd)
         else:
             features = np.ascontiguousarray(self._by_the_steps(table))
             numbers, labels = self._columns(None, table)
@@ -92,6 +92,12 @@ class RowReader:
 
     def _by_the_steps(self, table: Table) -> Array:
         return self.encode(transform(self.steps, table.native)).T
+
+    def _some_by_the_steps(self, table: Table, rows: Array) -> Array:
+        try:
+            return self._by_the_steps(table.take(rows))
+        except (ValueError, TypeError):  # without the other rows' nulls, a column can change type
+            return self._by_the_steps(table)[:, rows]
 
     def _applies(self, shortcut: Shortcut, table: Table) -> bool:
         """The steps compute in the batch's own precision, and may find their columns by name."""

@@ -41,7 +41,6 @@ class Shortcut:
     encode: Callable[[Any], Array]
     dtype: "np.dtype[Any]"
     is_sparse: bool  # whether the steps' own output is
-    drops_zeros: bool  # and whether the model then takes a zero as missing
 
     def __call__(self, numbers: Array, labels: Mapping[int, Labels]) -> tuple[Array, Array]:
         """The features (features, rows), and the rows for which the steps must give them."""
@@ -52,8 +51,6 @@ class Shortcut:
         odd = _compute(read_only(numbers), levels, *self.program, features)
         if self.is_sparse:
             odd |= np.isnan(features).any(axis=0)  # some models refuse NaN only in sparse input
-        if self.drops_zeros:
-            features[features == 0] = np.nan
         rows = np.flatnonzero(odd)
         features[:, rows] = 0
         return np.ascontiguousarray(self.encode(features.T).T), rows
@@ -80,6 +77,12 @@ def read_shortcut(
             entries.append(np.zeros(0))
         else:
             encoding, before, path = path[at], path[:at], path[at + 1 :]
+            if path and getattr(encoding.step, "dtype", None) in (
+                np.float32,
+                np.float16,
+                "float32",
+            ):
+                raise Unreadable("its later steps may compute in single precision")
             key = (source.column, encoding.step, encoding.position)
             if key not in labelled:
                 labelled[key] = len(labelled), _levels(encoding, before, fills)
@@ -94,12 +97,10 @@ def read_shortcut(
         flat[:, 0].astype(np.int8), flat[:, 1].copy(), np.cumsum([0, *map(len, operations)]),
     )  # fmt: skip
     zeros, is_sparse = model.encode(np.zeros((1, len(sources)))), sparse.issparse(output)
-    absent = model.encode(sparse.csr_matrix(zeros.shape)) if is_sparse else zeros
-    drops_zeros = not np.array_equal(absent, zeros, equal_nan=True)
+    if is_sparse and np.isnan(model.encode(sparse.csr_matrix(zeros.shape))).any():
+        raise Unreadable("it tells a stored zero from an absent one")
     by_column = [(key[0], levels) for key, (_, levels) in labelled.items()]
-    return Shortcut(
-        list(numbered), by_column, program, model.encode, zeros.dtype, is_sparse, drops_zeros
-    )
+    return Shortcut(list(numbered), by_column, program, model.encode, zeros.dtype, is_sparse)
 
 
 def _operations(stage: Stage, fills: Callable[[Any], Array]) -> list[_Operation]:

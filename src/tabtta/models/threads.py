@@ -6,7 +6,7 @@ import joblib
 from threadpoolctl import threadpool_info
 
 from tabtta.models.fitting import unfitted_copy
-from tabtta.models.hints import family_of
+from tabtta.models.hints import family_of, is_fitted
 from tabtta.models.pipelines import split
 
 _LIGHTGBM_THREADS = ("num_threads", "num_thread", "nthread", "nthreads", "n_jobs")
@@ -42,7 +42,7 @@ def within_threads(model: Any, n_threads: int) -> Any:
     """
     model = unfitted_copy(model)
     for part in (model, *model.get_params().values()):
-        if family_of(part) == "lightgbm" and hasattr(part, "get_params"):
+        if family_of(part) == "lightgbm" and not is_fitted(part):  # a frozen one is not a copy
             names = [name for name in _LIGHTGBM_THREADS if name in part.get_params()]
             part.set_params(**dict.fromkeys(names, min(n_threads, thread_count(part))))
     return model

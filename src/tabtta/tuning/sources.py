@@ -13,7 +13,7 @@ from tabtta.engines.choice import Subject
 from tabtta.models.fitting import can_refit, fit_like, keeps_parameters
 from tabtta.models.hints import read_hints
 from tabtta.models.outputs import own_response
-from tabtta.models.pipelines import training_row_count, transform, uses_labels
+from tabtta.models.pipelines import library, training_row_count, transform, uses_labels
 from tabtta.trees import is_bare_booster, out_of_bag, trained_on
 from tabtta.tuning.folds import Fold, make_folds
 from tabtta.tuning.honest import HeldOut, Honest, OutOfBag
@@ -133,8 +133,12 @@ class Source:
         for train, test in reversed(folds or self._folds()):
             rows = data.table.take(train).native
             twin = fit_like(model, rows, y[train], data.weight_of(train), self.seed)
-            if not (known or parts or self._resembles(twin, train, test)):
-                return self._holdout("rows taken to be new to the model")
+            # Once a model from an XGBoost file has been evaluated, only its fit can give it away.
+            doubtful = not known or library(self.subject.final) == "xgboost"
+            if doubtful and not parts and not self._resembles(twin, train, test, known):
+                if not known:
+                    return self._holdout("rows taken to be new to the model")
+                alike = False
             if not alike:
                 raise NoHonestRows(
                     "these are its training rows, and an XGBoost file does not hold the parameters "
@@ -160,7 +164,7 @@ class Source:
         own, copy = (own_response(m, outputs, outputs.main, X) for m in (subject.model, twin))
         return bool(np.allclose(own, copy, rtol=1e-3, atol=1e-4))
 
-    def _resembles(self, twin: Any, train: Array, test: Array) -> bool:
+    def _resembles(self, twin: Any, train: Array, test: Array, known: bool | None) -> bool:
         """Whether the model fits these rows as closely as a copy fits its own.
 
         If it trained on them, it beats the copy on the copy's test rows and matches it on the
@@ -179,6 +183,8 @@ class Source:
             )
             leads.append(copy - own)
         lost, won = -leads[0].mean(), leads[1].mean()
+        if known:  # only a clear difference counts against rows that are known
+            return bool(lost - 3 * leads[0].std() / np.sqrt(len(leads[0])) <= won)
         return bool(won > 2 * max(lost, 0))
 
     def _folds(self) -> list[Fold]:
