@@ -2,9 +2,10 @@
 
     pip install imodels ttts smoorf     # not dependencies of tabtta
     python benchmarks/peers.py DATA
+    python benchmarks/peers.py DATA --tables concrete --trees 10
 
-The forests have 100 trees and the tables are small, so that every peer finishes. All get the same
-encoded columns and folds, and run with their defaults.
+The forests and tables are small, so that every peer finishes; on 100 trees smoorf needs over 23 GB.
+All get the same encoded columns and folds, and run with their defaults.
 """
 
 import argparse
@@ -46,7 +47,7 @@ def with_ttts(forest: object, X: np.ndarray, y: np.ndarray) -> object:
 def with_smoorf(forest: object, X: np.ndarray, y: np.ndarray) -> object:
     from smoorf import SRFRegressor
 
-    return SRFRegressor(n_estimators=100).fit(X, y, rf=copy.deepcopy(forest))
+    return SRFRegressor(n_estimators=forest.n_estimators).fit(X, y, rf=copy.deepcopy(forest))
 
 
 PEERS = {
@@ -55,7 +56,7 @@ PEERS = {
 }
 
 
-def compare(data: Path, table: str, n_folds: int) -> None:
+def compare(data: Path, table: str, n_folds: int, n_trees: int) -> None:
     task = "regression" if table in REGRESSION else "classification"
     X, y = load(data, table)
     results = {name: [] for name in PEERS[task]}
@@ -65,7 +66,7 @@ def compare(data: Path, table: str, n_folds: int) -> None:
         return np.asarray(found).reshape(len(rows), -1)[:, -1]
 
     for train, test in outer_folds(X, y, table)[:n_folds]:
-        model = make_model("forest", X, task).set_params(model__n_estimators=100)
+        model = make_model("forest", X, task).set_params(model__n_estimators=n_trees)
         model.fit(X.iloc[train], y[train])
         seen, new = (model[0].transform(X.iloc[rows]) for rows in (train, test))
         plain = predict(model[-1], new)
@@ -87,13 +88,14 @@ def compare(data: Path, table: str, n_folds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--tables", nargs="+", default=["german", "credit_data", "concrete"])
+    parser.add_argument("--tables", nargs="+", default=["german", "credit_data"])
     parser.add_argument("--folds", type=int, default=5)
+    parser.add_argument("--trees", type=int, default=100)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print("| table | package | gain | tuning | predicting a fold |\n" + "|---" * 5 + "|")
     for table in options.tables:
-        compare(options.data, table, options.folds)
+        compare(options.data, table, options.folds, options.trees)
 
 
 if __name__ == "__main__":

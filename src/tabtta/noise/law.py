@@ -14,6 +14,7 @@ from tabtta.noise.draws import stratified
 from tabtta.noise.numeric import Scale, ScaleName, locate, make_scale, unit_shifts
 
 _STAY = np.iinfo(np.int32).max
+_MAX_MOVES = 1 << 24
 _BITS = np.array([False, True])
 
 
@@ -55,8 +56,11 @@ class Copier:
         self.noise, self.n_copies = noise, n_copies
         self._uniform, self._shifts = noise.draws(n_copies)
         self._moves: dict[int, Array] = {}
+        self._n_rows = 0  # so far
         variables = noise.schema.variables
         self._active = [(int(v), variables[v]) for v in np.flatnonzero(noise.strengths)]
+        n_cells = sum(len(each.mass) for _, each in self._active if isinstance(each, Numeric))
+        self._tabulates = n_cells * n_copies <= _MAX_MOVES
         self._read = sorted(
             j for _, each in self._active if not isinstance(each, Category) for j in each.columns
         )
@@ -67,6 +71,7 @@ class Copier:
             dict(zip(self._read, table.numbers(self._read), strict=True)) if self._read else {}
         )
         own = np.arange(len(table))
+        self._n_rows += len(table)
         changes = {}
         for v, variable in self._active:
             if isinstance(variable, Numeric):
@@ -86,7 +91,7 @@ class Copier:
         scale, cells = self.noise.scale_of(v), np.empty(len(x), np.intp)
         locate(variable.values, read_only(x), cells)
         # All rows share the draws, so many rows are served by one table over the cells.
-        if len(x) > len(scale.scores) and v not in self._moves:
+        if self._tabulates and self._n_rows > len(scale.scores) and v not in self._moves:
             every = np.arange(len(scale.scores))
             self._moves[v] = scale.destinations(every, self._shifts[v], _STAY).astype(np.int32)
         if v in self._moves:
