@@ -17,6 +17,8 @@ from tabtta.models.pipelines import split, transform
 from tabtta.models.threads import thread_count
 from tabtta.plan import Plan
 
+_ROWS_PER_THREAD = 4096
+
 
 class Predictor:
     """A plan bound to its models."""
@@ -93,11 +95,7 @@ class Predictor:
                 [self._own(chunk, response) for chunk in chunks(table, self._plain_rows)]
             )
 
-        # A sampled model runs on its own threads, unless threads over rows are asked for.
-        sampled = self.plan.engine == "sampled"
-        outer = (n_threads or 1) if sampled else 1
-        inner = 1 if sampled else self.threads(n_threads)
-        size = min(self._runners[0].chunk_rows, max(256, -(-len(table) // outer)))
+        outer, inner, size = self._division(len(table), n_threads)
 
         def run(chunk: Table) -> Array:
             rows = self.at_noise(chunk)
@@ -105,6 +103,20 @@ class Predictor:
             return _mean([self.outputs.respond(raw, response) for raw in raws])
 
         return _joined(map_threads(run, chunks(table, size), outer))
+
+    def _division(self, n_rows: int, asked: int | None) -> tuple[int, int, int]:
+        """The threads over chunks, the threads within one, and a chunk's rows."""
+        most = self._runners[0].chunk_rows
+        if self.plan.engine == "sampled":
+            # The model runs on its own threads, unless threads over rows are asked for.
+            return asked or 1, 1, min(most, max(256, -(-n_rows // (asked or 1))))
+        threads = self.threads(asked)
+        shared = not self.front and all(runner.is_self_contained for runner in self._runners)
+        if not shared or n_rows < threads * _ROWS_PER_THREAD:
+            return 1, threads, most
+        # Reading the rows is then spread too. Each thread gets as many chunks as the next.
+        size = max(most // threads, min(most, _ROWS_PER_THREAD))
+        return threads, 1, -(-n_rows // (threads * -(-n_rows // (threads * size))))
 
     def _own(self, table: Table, response: Response) -> Array:
         return _mean([own_response(m, self.outputs, response, table.native) for m in self.models])

@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from trees import kit
 
 import tabtta
+from tabtta import predictor
 from tabtta.engines import choice
 
 NOISE = {"alpha": 0.5, "beta": 0.3, "special_values": SPECIAL}
@@ -108,6 +109,8 @@ def test_a_prediction_depends_on_its_row_alone(case, engine, monkeypatch):
                 alone[name] = alone[name].cat.remove_unused_categories()
         assert_same(output(tta, alone), whole[[i]])
     monkeypatch.setattr(choice, "_TREE_CHUNK_ROWS", 150)
+    assert_same(output(tabtta.wrap(model, X, engine=engine, n_jobs=3, **NOISE), rows), whole)
+    monkeypatch.setattr(predictor, "_ROWS_PER_THREAD", 40)
     assert_same(output(tabtta.wrap(model, X, engine=engine, n_jobs=3, **NOISE), rows), whole)
 
 

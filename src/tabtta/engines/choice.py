@@ -47,6 +47,7 @@ class Runner:
     run: Any  # (prepared, n_threads) -> raw output
     finish: Callable[[Array], Array] | None
     chunk_rows: int
+    is_self_contained: bool = False  # it runs none of the user's code, so threads may share it
 
     def __call__(self, prepared: Any, n_threads: int = 1) -> Array:
         raw: Array = self.run(prepared, n_threads)
@@ -115,7 +116,9 @@ class Subject:
         if self.engine is None:
             return self._sampled_runner(setting, self.sampling)
         run = self.engine.configure(setting.noise, self.leaf_values(setting))
-        return Runner(self.prepare, run, self._finish(setting.calibration), self.chunk_rows())
+        stock = not self.steps or self.engine.restated.read.shortcut is not None
+        finish = self._finish(setting.calibration)
+        return Runner(self.prepare, run, finish, self.chunk_rows(), stock)
 
     def copy_runner(self, setting: Setting) -> Runner:
         """Predicts rows as they are, with the setting's shrinkage and calibration."""
