@@ -23,7 +23,8 @@ from tabtta.noise.law import Noise
 _TOP = np.uint32(0xFFFFFFFF)
 # A category's two bits. Freezing flips the low one, so 3 is frozen and right.
 _FROZEN_LEFT, _LEFT, _RIGHT = range(3)
-_BLOCK_ROWS = 1 << 15
+# Every tree passes over a block of rows, so its words should stay in cache.
+_BLOCK_WORDS, _BLOCK_ROWS = 1 << 21, (1 << 12, 1 << 15)
 _VARIANT = np.dtype(
     [("feature", "i4"), ("lane", "i4"), ("missing_left", "i4"), ("cut", "f4"), ("shift", "i4")]
 )
@@ -62,10 +63,11 @@ class BakedForest:
         out = np.zeros((len(table), self.value.shape[1]))
         trees = self.nodes.ravel(), self.roots, self.value, table.words.ravel(), table.lookup
         every = np.zeros(0, np.int64), np.zeros(0, np.int32)
+        block = min(max(_BLOCK_WORDS // len(table.words), _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
 
         def run(start: int, stop: int) -> None:
-            for first in range(start, stop, _BLOCK_ROWS):
-                add_trees(*trees, first, min(stop, first + _BLOCK_ROWS), *every, out)
+            for first in range(start, stop, block):
+                add_trees(*trees, first, min(stop, first + block), *every, out)
 
         map_rows(run, len(table), n_threads, work_per_row=10 * len(self.roots))
         return out
