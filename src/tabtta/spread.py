@@ -8,9 +8,8 @@ import pandas as pd
 
 from tabtta._typing import Array
 from tabtta.columns.table import Table, as_table
-from tabtta.engines.sampled import chunks
+from tabtta.engines.sampled import chunk_copier, chunks
 from tabtta.models.outputs import Outputs, Response
-from tabtta.noise.law import Copier
 from tabtta.predictor import Predictor
 
 
@@ -27,7 +26,7 @@ def spread(
         predictor.copy_runners,
         predictor.threads(n_threads),
     )
-    copier = Copier(noise, n_copies if noise.strengths.any() else 1)
+    copier = chunk_copier(noise, n_copies)
 
     parts = []
     for chunk in chunks(table, runners[0].chunk_rows // copier.n_copies):

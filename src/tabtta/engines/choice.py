@@ -13,12 +13,11 @@ from tabtta.columns.table import Table
 from tabtta.engines.baked import BakedEngine
 from tabtta.engines.exact import ExactEngine
 from tabtta.engines.restating import Restated
-from tabtta.engines.sampled import Average, Sampler, rows_per_chunk
+from tabtta.engines.sampled import Average, Sampler, chunk_copier, rows_per_chunk
 from tabtta.engines.setting import Calibration, Setting
 from tabtta.models.hints import has_monotone_constraints, input_width
 from tabtta.models.outputs import Outputs, own_raw
 from tabtta.models.pipelines import split, transform
-from tabtta.noise.law import Copier
 from tabtta.trees import TreeModel, Unreadable, check_trees, predict_raw, read_trees, shrink
 
 EngineName = Literal["sampled", "exact", "baked"]
@@ -134,11 +133,10 @@ class Subject:
             assert self.tree_model is not None
             derived = replace(self.tree_model.trees, value=self.leaf_values(setting))
             raw = partial(_derived_raw, self.steps, replace(self.tree_model, trees=derived))
-        n_copies = sampling.n_copies if setting.noise.strengths.any() else 1
-        copier = Copier(setting.noise, n_copies)
+        copier = chunk_copier(setting.noise, sampling.n_copies)
         run = Sampler(raw, self.outputs, copier, sampling.average, sampling.original_weight)
         finish = self._finish(setting.calibration)
-        return Runner(_as_it_is, run, finish, rows_per_chunk(self._width, n_copies))
+        return Runner(_as_it_is, run, finish, rows_per_chunk(self._width, copier.n_copies))
 
     def leaf_values(self, setting: Setting) -> Array:
         """The trees' values after shrinkage and, in a forest, calibration."""

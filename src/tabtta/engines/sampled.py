@@ -10,7 +10,7 @@ from tabtta._typing import Array
 from tabtta.columns.table import Table
 from tabtta.models.outputs import Outputs
 from tabtta.models.pipelines import private_copy
-from tabtta.noise.law import Copier
+from tabtta.noise.law import Copier, Noise
 
 Average = Literal["mean", "median", "vote"] | Callable[[Array], Array]
 
@@ -29,6 +29,11 @@ def chunks(table: Table, n_rows: int) -> Iterator[Table]:
 
 def rows_per_chunk(width: int, n_copies: int) -> int:
     return max(1, min(CHUNK_ROWS, CHUNK_CELLS // width) // n_copies)
+
+
+def chunk_copier(noise: Noise, n_copies: int) -> Copier:
+    """A copier for chunk after chunk. It keeps no more than one chunk's cells."""
+    return Copier(noise, n_copies if noise.strengths.any() else 1, CHUNK_CELLS)
 
 
 @dataclass(frozen=True)

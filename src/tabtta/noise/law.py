@@ -14,7 +14,6 @@ from tabtta.noise.draws import stratified
 from tabtta.noise.numeric import Scale, ScaleName, locate, make_scale, unit_shifts
 
 _STAY = np.iinfo(np.int32).max
-_MAX_MOVES = 1 << 24
 _BITS = np.array([False, True])
 
 
@@ -50,9 +49,12 @@ class Noise:
 
 
 class Copier:
-    """Makes a fixed number of changed copies of any rows."""
+    """Makes a fixed number of changed copies of any rows.
 
-    def __init__(self, noise: Noise, n_copies: int) -> None:
+    `room` is how many cells it may keep, to serve many small batches faster.
+    """
+
+    def __init__(self, noise: Noise, n_copies: int, room: int = 0) -> None:
         self.noise, self.n_copies = noise, n_copies
         self._uniform, self._shifts = noise.draws(n_copies)
         self._moves: dict[int, Array] = {}
@@ -60,7 +62,7 @@ class Copier:
         variables = noise.schema.variables
         self._active = [(int(v), variables[v]) for v in np.flatnonzero(noise.strengths)]
         n_cells = sum(len(each.mass) for _, each in self._active if isinstance(each, Numeric))
-        self._tabulates = n_cells * n_copies <= _MAX_MOVES
+        self._has_room = n_cells * n_copies <= room
         self._read = sorted(
             j for _, each in self._active if not isinstance(each, Category) for j in each.columns
         )
@@ -91,7 +93,8 @@ class Copier:
         scale, cells = self.noise.scale_of(v), np.empty(len(x), np.intp)
         locate(variable.values, read_only(x), cells)
         # All rows share the draws, so many rows are served by one table over the cells.
-        if self._tabulates and self._n_rows > len(scale.scores) and v not in self._moves:
+        n_rows = self._n_rows if self._has_room else len(x)
+        if n_rows > len(scale.scores) and v not in self._moves:
             every = np.arange(len(scale.scores))
             self._moves[v] = scale.destinations(every, self._shifts[v], _STAY).astype(np.int32)
         if v in self._moves:
