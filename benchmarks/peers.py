@@ -4,7 +4,7 @@
     python benchmarks/peers.py DATA
     python benchmarks/peers.py DATA --tables concrete --trees 10
 
-The forests and tables are small, so that every peer finishes; on 100 trees smoorf needs over 23 GB.
+The forests and tables are small, as the peers are slow; on 100 trees smoorf needs over 23 GB.
 All get the same encoded columns and folds, and run with their defaults.
 """
 
