@@ -116,7 +116,8 @@ class Predictor:
             return 1, threads, most
         # Reading the rows is then spread too. Each thread gets as many chunks as the next.
         size = max(most // threads, min(most, _ROWS_PER_THREAD))
-        return threads, 1, -(-n_rows // (threads * -(-n_rows // (threads * size))))
+        n_chunks = threads * -(-n_rows // (threads * size))
+        return threads, 1, -(-n_rows // n_chunks)
 
     def _own(self, table: Table, response: Response) -> Array:
         return _mean([own_response(m, self.outputs, response, table.native) for m in self.models])

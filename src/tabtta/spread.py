@@ -21,12 +21,8 @@ def spread(
     if not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie from 0 to 1; got {list(quantiles)}.")
     column = _followed(outputs, positive, cutoff)
-    noise, runners, threads = (
-        plan.setting.noise,
-        predictor.copy_runners,
-        predictor.threads(n_threads),
-    )
-    copier = chunk_copier(noise, n_copies)
+    noise, runners = plan.setting.noise, predictor.copy_runners
+    copier, threads = chunk_copier(noise, n_copies), predictor.threads(n_threads)
 
     parts = []
     for chunk in chunks(table, runners[0].chunk_rows // copier.n_copies):

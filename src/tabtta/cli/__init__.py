@@ -15,7 +15,7 @@ from tabtta.cli.app import app
 
 def start() -> NoReturn:
     """Run the command as a process of its own."""
-    # Importing makes a million objects that stay. Looking for garbage among them, again and again
+    # Importing makes very many objects that stay. Looking for garbage among them, again and again
     # and then at exit, takes much of a short command.
     gc.set_threshold(20_000)
     status = main()

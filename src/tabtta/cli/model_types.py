@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from tabtta._typing import Array
 from tabtta.cli.tables import Want
-from tabtta.models.hints import categories_of, family_of, follow_all, read_hints
+from tabtta.models.hints import booster_of, categories_of, family_of, follow_all, read_hints
 from tabtta.models.lineage import ENCODERS, Source
 from tabtta.models.pipelines import finals, library
 
@@ -82,10 +82,9 @@ def _encoded_by(step: Any, source: Source, want: Want, levels: Sequence[Any]) ->
 def takes_category_dtype(final: Any) -> bool:
     """Whether the final estimator tells its categorical columns by their pandas type."""
     if library(final) == "lightgbm":
-        return bool(getattr(final, "booster_", final).pandas_categorical)
+        return bool(booster_of(final).pandas_categorical)
     if library(final) == "xgboost":
-        booster = final.get_booster() if hasattr(final, "get_booster") else final
-        return "c" in (booster.feature_types or ())
+        return "c" in (booster_of(final).feature_types or ())
     by_dtype = isinstance(getattr(final, "categorical_features", None), str)
     return by_dtype and getattr(final, "is_categorical_", None) is not None
 

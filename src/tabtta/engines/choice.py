@@ -151,13 +151,14 @@ class Subject:
         if calibration and self.is_forest:
             leaves = np.flatnonzero(trees.feature < 0)
             value = value.copy()
-            value[leaves] = self._map(calibration)(value[leaves] * trees.n_trees) / trees.n_trees
+            value[leaves] = self.map_of(calibration)(value[leaves] * trees.n_trees) / trees.n_trees
         return value
 
     def _finish(self, calibration: Calibration | None) -> Callable[[Array], Array] | None:
-        return self._map(calibration) if calibration and not self.is_forest else None
+        return self.map_of(calibration) if calibration and not self.is_forest else None
 
-    def _map(self, calibration: Calibration) -> Callable[[Array], Array]:
+    def map_of(self, calibration: Calibration) -> Callable[[Array], Array]:
+        """The calibration as a function of this model's raw output."""
         probabilities = self.outputs.parts[0][0] == "probability"
         return calibration.of_probabilities if probabilities else calibration.of_values
 

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from tabtta._typing import Array
+from tabtta.models.hints import booster_of
 from tabtta.models.pipelines import library, split, unwrap
 from tabtta.trees import is_bare_booster
 
@@ -76,8 +77,7 @@ def keeps_parameters(final: Any) -> bool:
     """Whether a model knows how it was trained. One from an XGBoost file reports the defaults."""
     if library(final) != "xgboost":
         return True
-    booster = final if is_bare_booster(final) else final.get_booster()
-    learner = json.loads(booster.save_config())["learner"]
+    learner = json.loads(booster_of(final).save_config())["learner"]
     # Training sets a metric, unless told not to. The file holds neither.
     told = learner["learner_train_param"]["disable_default_eval_metric"]
     return bool(learner["metrics"]) or told != "0"

@@ -17,7 +17,7 @@ from scipy import sparse
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
-from tabtta._jit import kernel, read_only
+from tabtta._jit import kernel, ragged, read_only
 from tabtta._typing import Array
 from tabtta.columns.table import Labels, places_of
 from tabtta.models.lineage import ENCODERS, Source, Stage
@@ -93,7 +93,7 @@ def read_shortcut(
 
     flat = np.array([each for chain in operations for each in chain], np.float64).reshape(-1, 2)
     program = (
-        np.array(lanes), np.concatenate(entries), np.cumsum([0, *map(len, entries)]),
+        np.array(lanes), *ragged(entries),
         flat[:, 0].astype(np.int8), flat[:, 1].copy(), np.cumsum([0, *map(len, operations)]),
     )  # fmt: skip
     zeros, is_sparse = model.encode(np.zeros((1, len(sources)))), sparse.issparse(output)

@@ -71,10 +71,14 @@ def _shrink(
             at, a, b = U(node - root), U(left[node] - root), U(right[node] - root)
             for k in range(width):
                 mean[at, k] = share * mean[a, k] + (1 - share) * mean[b, k]
-        for i in range(size if strength == 0 else 1):
-            for k in range(width):
-                out[i, k] = mean[i, k]
-        for i in range(0 if strength == 0 else n_inner):
+        if strength == 0:
+            for i in range(size):
+                for k in range(width):
+                    out[i, k] = mean[i, k]
+            continue
+        for k in range(width):
+            out[0, k] = mean[0, k]
+        for i in range(n_inner):
             node = inner[i]
             for child in (left[node], right[node]):
                 kept = count[child] / (count[child] + strength)

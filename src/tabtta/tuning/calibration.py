@@ -58,9 +58,7 @@ def calibrate(
         if on_leaves:
             predicted = honest.predict(replace(setting, calibration=total))
         else:
-            predicted = _mapped(
-                start, total.of_probabilities if part == "probability" else total.of_values
-            )
+            predicted = _mapped(start, honest.subject.map_of(total))
         if abs(slope - 1) < 0.02 or total.slope > 0.99 * steepest:
             break
     if on_leaves:

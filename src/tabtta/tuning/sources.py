@@ -124,26 +124,26 @@ class Source:
         return HeldOut(self.data.table, [(self.subject, rows)], description, certain)
 
     def _cross_validate(self, known: bool | None, folds: list[Fold] | None) -> Honest:
-        data, model = self.data, self.subject.model
+        data, model, final = self.data, self.subject.model, self.subject.final
         y = data.target.squeeze() if is_bare_booster(model) else data.y
         parts: list[tuple[Subject, Array]] = []
         n_rows = 0
-        alike = keeps_parameters(self.subject.final) or self._is_replayed(y)
         # Forward-only folds end with the largest and latest, which are the ones to keep.
         for train, test in reversed(folds or self._folds()):
             rows = data.table.take(train).native
             twin = fit_like(model, rows, y[train], data.weight_of(train), self.seed)
-            # Once a model from an XGBoost file has been evaluated, only its fit can give it away.
-            doubtful = not known or library(self.subject.final) == "xgboost"
-            if doubtful and not parts and not self._resembles(twin, train, test, known):
-                if not known:
+            if not parts:
+                # Once a model from an XGBoost file has been evaluated, only its fit gives it away.
+                doubtful = not known or library(final) == "xgboost"
+                alike = not doubtful or self._resembles(twin, train, test, known)
+                if not (alike or known):
                     return self._holdout("rows taken to be new to the model")
-                alike = False
-            if not alike:
-                raise NoHonestRows(
-                    "these are its training rows, and an XGBoost file does not hold the parameters "
-                    "to fit a copy; pass rows that it did not train on, or the pickled model"
-                )
+                if not (alike and (keeps_parameters(final) or self._is_replayed(y))):
+                    raise NoHonestRows(
+                        "these are its training rows, and an XGBoost file does not hold the "
+                        "parameters to fit a copy; pass rows that it did not train on, or the "
+                        "pickled model"
+                    )
             subject = self.open_up(twin)
             if subject.can_shrink != self.subject.can_shrink:
                 raise NoHonestRows("copies of the model cannot be read as the model is")
