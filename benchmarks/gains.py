@@ -21,12 +21,12 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 import tabtta
+from tabtta.columns.folds import make_folds
 from tabtta.evaluation import make_model, retrain_forest
 from tabtta.evaluation.fold import article_protocol
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.rows import check_rows
 from tabtta.metrics import METRICS
-from tabtta.tuning.folds import make_folds
 
 REGRESSION = {"abalone", "california", "concrete", "cpu_act", "diamonds"}
 # The credit tables with at most 10,000 rows and 25 columns.

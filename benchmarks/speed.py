@@ -19,7 +19,7 @@ from xgboost import XGBClassifier
 
 import tabtta
 from tabtta.evaluation import make_model
-from tabtta.models.pipelines import split, transform
+from tabtta.preprocessing.pipelines import split, transform
 
 TRAINING_ROWS = 5000
 TABLES = {"narrow": (20, 0), "wide": (200, 0), "pipeline": (14, 6)}

@@ -56,7 +56,7 @@ def test_fifteen_thousand_encoded_levels_are_tuned_without_being_made_dense(
     many_levels, monkeypatch
 ):
     X, y = many_levels
-    monkeypatch.setattr("tabtta.tuning.sources.MAX_CELLS", 1 << 22)
+    monkeypatch.setattr("tabtta.tuning.validation.finder.MAX_CELLS", 1 << 22)
     encode = make_column_transformer(
         (OneHotEncoder(handle_unknown="ignore"), ["zip"]), remainder="passthrough"
     )

@@ -5,15 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.schema import align, listing
 from tabtta.columns.table import Change, Table, as_table
 from tabtta.engines.sampled import chunks, rows_per_chunk
 from tabtta.models.hints import is_fitted, read_hints
-from tabtta.models.pipelines import private_copy
 from tabtta.noise.categorical import FLIP_FREQUENCIES, Redraw
-from tabtta.options import MAX_COPIES, find_columns, require_count, require_number, require_usable
-from tabtta.planning import in_model_order
+from tabtta.plans.build import in_model_order
+from tabtta.plans.options import (
+    MAX_COPIES,
+    find_columns,
+    require_count,
+    require_number,
+    require_usable,
+)
+from tabtta.preprocessing.pipelines import private_copy
 
 
 def predict_proba_with_tta(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 
 class Measured(NamedTuple):

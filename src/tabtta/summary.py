@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from tabtta.escaping import printable
+from tabtta._utils.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tabtta.cli.settings import ReadOptions
-from tabtta.cli.tables import Converter, Want, list_tables, open_table, source
+from tabtta.cli.tables import ColumnSpec, Converter, list_tables, open_table, source
 
 CLEAN = "name,income,age\nJosé,1234.5,30\nAnna,-0.25,41\nJosé,,52\n"
 EXPECTED = pd.DataFrame(
@@ -21,7 +21,7 @@ def read(path, wants=None, **flags):
     options = ReadOptions(**flags)
     table = open_table(path, options)
     chunk, converter = table.read(table.names), Converter(table, options)
-    wants = wants or {name: Want(converter.infer(chunk, name)) for name in table.names}
+    wants = wants or {name: ColumnSpec(converter.infer(chunk, name)) for name in table.names}
     return converter.frame(chunk, wants)
 
 
@@ -101,7 +101,7 @@ def test_another_column_can_settle_the_decimal_mark(saved):
 
 
 def test_the_decimal_mark_cannot_change_between_chunks(saved):
-    options, wants = ReadOptions(), {"a": Want("float")}
+    options, wants = ReadOptions(), {"a": ColumnSpec("float")}
     first, later = (
         open_table(saved(f"a;b\n{x};1\n", name=f"{x}.csv"), options) for x in ("0,5", "0.5")
     )
@@ -137,7 +137,7 @@ def test_a_doubtful_file_gets_a_message_that_names_the_cause(saved, text, messag
 
 
 def test_flags_settle_dates_titles_and_missing_values(saved):
-    path = saved("Source:,bank\nday,n\n01/02/2024,unknown\n03/02/2024,4\n")
+    path = saved("TableFile:,bank\nday,n\n01/02/2024,unknown\n03/02/2024,4\n")
     frame = read(path, skip=1, date_format="%d/%m/%Y", missing=("Unknown",))
     assert frame["day"][0] == pd.Timestamp("2024-02-01")
     np.testing.assert_array_equal(frame["n"], [np.nan, 4])
@@ -146,13 +146,13 @@ def test_flags_settle_dates_titles_and_missing_values(saved):
 def test_text_becomes_the_level_that_the_model_knows(saved):
     path = saved("code,n\nNA,1\n1,1\nprivate,1\nnew,1\nNULL,1\n")
     levels = ("NA", "01", " Private")
-    codes = read(path, {"code": Want("category", levels)})["code"]
+    codes = read(path, {"code": ColumnSpec("category", levels)})["code"]
     assert codes.cat.categories.tolist() == [*levels, "new"]
     assert codes.cat.codes.tolist() == [0, 1, 2, 3, -1]
 
 
 def test_an_integer_column_is_never_truncated(saved):
-    assert read(saved("a,b\n1.5,x\n"), {"a": Want("integer")})["a"][0] == 1.5
+    assert read(saved("a,b\n1.5,x\n"), {"a": ColumnSpec("integer")})["a"][0] == 1.5
 
 
 def test_numbers_are_read_to_the_last_bit(saved):

@@ -14,8 +14,8 @@ from sklearn.preprocessing import StandardScaler
 from trees import kit
 
 import tabtta
-from tabtta import predictor
-from tabtta.engines import choice
+from tabtta.engines import base
+from tabtta.plans import predictor
 
 NOISE = {"alpha": 0.5, "beta": 0.3, "special_values": SPECIAL}
 every_engine = pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_prediction_depends_on_its_row_alone(case, engine, monkeypatch):
             if name in alone and alone[name].dtype == "category":
                 alone[name] = alone[name].cat.remove_unused_categories()
         assert_same(output(tta, alone), whole[[i]])
-    monkeypatch.setattr(choice, "_TREE_CHUNK_ROWS", 150)
+    monkeypatch.setattr(base, "_TREE_CHUNK_ROWS", 150)
     assert_same(output(tabtta.wrap(model, X, engine=engine, n_jobs=3, **NOISE), rows), whole)
     monkeypatch.setattr(predictor, "_ROWS_PER_THREAD", 40)
     assert_same(output(tabtta.wrap(model, X, engine=engine, n_jobs=3, **NOISE), rows), whole)

@@ -14,9 +14,10 @@ from sklearn.feature_selection import SelectKBest, VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
-from tabtta.export import Movable, export_forest
-from tabtta.models.lineage import trace
-from tabtta.models.pipelines import split, transform
+from tabtta.export.sklearn.forest import export_forest
+from tabtta.export.sklearn.splits import Movable
+from tabtta.preprocessing.lineage import trace
+from tabtta.preprocessing.pipelines import split, transform
 
 NUMBERS = ["income", "late", "owner"]
 MOVABLE = [
@@ -231,7 +232,7 @@ def test_a_batch_in_which_a_text_column_is_all_missing_is_scored():
 
 
 def test_a_table_too_wide_for_a_dense_matrix_is_exported_exactly(monkeypatch):
-    monkeypatch.setattr("tabtta.export.features._MAX_DENSE_WEIGHTS", 0)
+    monkeypatch.setattr("tabtta.export.sklearn.features._MAX_DENSE_WEIGHTS", 0)
     for prepare in ("nan", "clipped"):
         assert_exact(Case(PREPARE[prepare]()), table(2, unseen=True))
 

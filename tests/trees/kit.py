@@ -9,12 +9,10 @@ import xgboost as xgb
 from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn import ensemble
 
-from tabtta.trees import (
-    check_trees,
-    margin_function,
-    predict_raw,
-    read_trees,
-)
+from tabtta.libraries.margins import margin_function
+from tabtta.libraries.reading import read_trees
+from tabtta.models.verify import check_trees
+from tabtta.trees.walk import predict_raw
 
 FOREST = {"n_estimators": 5, "random_state": 0}
 LGB = {"n_estimators": 8, "verbose": -1, "n_jobs": 1, "min_data_per_group": 5}

@@ -10,7 +10,9 @@ from scipy.sparse import csr_matrix
 from sklearn.ensemble import RandomForestRegressor
 from xgboost import XGBRegressor
 
-from tabtta.trees import Unreadable, check_trees, read_trees
+from tabtta.libraries.reading import read_trees
+from tabtta.models.verify import check_trees
+from tabtta.trees.flat import UnsupportedModel
 
 # The sample has no missing values and none at a threshold, so plain rows would miss the first two.
 FAULTS = {
@@ -31,7 +33,7 @@ def test_a_corrupted_reading_is_caught(fault, convert, draw):
     model = read_trees(estimator)
     check_trees(model, estimator, sample)
     wrong = replace(model, trees=replace(model.trees, **FAULTS[fault](model.trees)))
-    with pytest.raises(Unreadable, match="differ"):
+    with pytest.raises(UnsupportedModel, match="differ"):
         check_trees(wrong, estimator, sample)
 
 
@@ -40,7 +42,7 @@ def test_wrong_category_sets_are_caught(draw):
     estimator = XGBRegressor(n_estimators=3, enable_categorical=True).fit(X, y)
     model = read_trees(estimator)
     wrong = replace(model, trees=replace(model.trees, sets=np.roll(model.trees.sets, 1, axis=1)))
-    with pytest.raises(Unreadable, match="differ"):
+    with pytest.raises(UnsupportedModel, match="differ"):
         check_trees(wrong, estimator, X)
 
 
@@ -48,7 +50,7 @@ def test_a_forest_read_without_rounding_to_float32_is_caught(draw):
     X, y = draw(task="regression")
     estimator = RandomForestRegressor(20, random_state=0).fit(X, y)
     wrong = replace(read_trees(estimator), encode=lambda X: np.asarray(X, np.float64))
-    with pytest.raises(Unreadable, match="differ"):
+    with pytest.raises(UnsupportedModel, match="differ"):
         check_trees(wrong, estimator, X[:1])
 
 
@@ -57,7 +59,7 @@ def test_float32_sums_of_large_outputs_pass(draw):
     estimator = XGBRegressor(n_estimators=50).fit(X, y * 1e7)
     model = read_trees(estimator)
     check_trees(model, estimator, X)
-    with pytest.raises(Unreadable):
+    with pytest.raises(UnsupportedModel):
         check_trees(
             replace(model, trees=replace(model.trees, base=model.trees.base + 1e4)), estimator, X
         )
@@ -77,5 +79,5 @@ def test_checking_is_silent_and_leaves_the_sample_alone(draw):
 def test_rows_that_the_model_refuses_prove_nothing(draw):
     X, y = draw(task="regression")
     estimator = RandomForestRegressor(3).fit(X, y)
-    with pytest.raises(Unreadable, match="infinity"):
+    with pytest.raises(UnsupportedModel, match="infinity"):
         check_trees(read_trees(estimator), estimator, X.assign(smooth=np.inf))

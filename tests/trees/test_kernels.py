@@ -5,7 +5,10 @@ import pytest
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import RandomForestClassifier
 
-from tabtta.trees import find_leaves, predict_raw, read_trees, shrink, walk
+from tabtta.libraries.reading import read_trees
+from tabtta.trees import walk
+from tabtta.trees.shrinkage import shrink
+from tabtta.trees.walk import find_leaves, predict_raw
 
 
 @pytest.fixture(params=["forest", "booster"])

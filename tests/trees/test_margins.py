@@ -18,11 +18,7 @@ from trees.kit import (
     assert_matches,
 )
 
-from tabtta.trees import (
-    booster_predict,
-    booster_task,
-    margin_function,
-)
+from tabtta.libraries.margins import booster_predict, booster_task, margin_function
 
 
 def test_margins_come_before_the_link(draw):

@@ -26,9 +26,7 @@ from trees.kit import (
     own_output,
 )
 
-from tabtta.trees import (
-    read_trees,
-)
+from tabtta.libraries.reading import read_trees
 
 MODELS = {
     "tree": (tree.DecisionTreeClassifier(random_state=0), "multiclass"),

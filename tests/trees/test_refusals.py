@@ -21,10 +21,8 @@ from trees.kit import (
     assert_matches,
 )
 
-from tabtta.trees import (
-    Unreadable,
-    read_trees,
-)
+from tabtta.libraries.reading import read_trees
+from tabtta.trees.flat import UnsupportedModel
 
 
 class Renamed(ensemble.RandomForestClassifier):
@@ -58,7 +56,7 @@ def test_a_subclass_that_predicts_as_its_parent_is_read(draw):
     ],
 )
 def test_what_cannot_be_restated_says_why(fit, reason, draw):
-    with pytest.raises(Unreadable, match=reason):
+    with pytest.raises(UnsupportedModel, match=reason):
         read_trees(fit(*draw(missing=False)))
 
 
@@ -86,7 +84,7 @@ def test_reading_a_forest_imports_no_booster():
     code = """
 import sys
 from sklearn.tree import DecisionTreeRegressor
-from tabtta.trees import read_trees
+from tabtta.libraries.reading import read_trees
 read_trees(DecisionTreeRegressor().fit([[0], [1]], [0, 1]))
 sys.exit(bool({"lightgbm", "xgboost", "catboost"} & set(sys.modules)))
 """

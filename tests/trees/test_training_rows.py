@@ -8,7 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
-from tabtta.trees import out_of_bag, read_trees, trained_on
+from tabtta.libraries.reading import read_trees
+from tabtta.models.training_rows import out_of_bag, trained_on
 
 WEIGHTS = np.random.default_rng(0).exponential(size=800)
 

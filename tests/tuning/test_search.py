@@ -9,10 +9,10 @@ from sklearn.metrics import log_loss, make_scorer, mean_squared_error, roc_auc_s
 import tabtta
 from tabtta.metrics import METRICS
 from tabtta.models.outputs import Outputs
-from tabtta.tuning.honest import Predicted
 from tabtta.tuning.objective import Objective
 from tabtta.tuning.recalibration import fit_classes
 from tabtta.tuning.search import _pick
+from tabtta.tuning.validation.sets import ValidationOutput
 
 
 def risks(n_rows, seed, offset=-1.0):
@@ -148,10 +148,10 @@ def test_the_out_of_bag_score_is_that_of_the_whole_forest():
         trees[:, part].mean(axis=1, keepdims=True) for part in (slice(18), slice(18, 36))
     )
     objective = Objective(Outputs((("value", 1),), None), truth, None, None, None, 0)
-    corrected = objective.shown(Predicted(sum(halves) / 2, halves, 1 - 36 / 100)).mean()
+    corrected = objective.shown(ValidationOutput(sum(halves) / 2, halves, 1 - 36 / 100)).mean()
     whole = METRICS["r2"].measure(truth, trees.mean(axis=1, keepdims=True), np.ones(20_000)).value
     assert corrected == pytest.approx(whole, abs=0.1)
-    assert objective.shown(Predicted(sum(halves) / 2)).mean() < whole - 1
+    assert objective.shown(ValidationOutput(sum(halves) / 2)).mean() < whole - 1
 
 
 def test_recalibration_is_logistic_regression():

@@ -10,11 +10,11 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 
 from tabtta.cli.model_types import takes_category_dtype
-from tabtta.cli.tables import Want
+from tabtta.cli.tables import ColumnSpec
 from tabtta.cli.tables.levels import as_category
 from tabtta.cli.tables.source import listing
 from tabtta.models.hints import categories_of, follow_all
-from tabtta.models.pipelines import flatten, inner_models, split, transform
+from tabtta.preprocessing.pipelines import flatten, inner_models, split, transform
 
 _TYPES = (
     *("float64", "int64", "Int64", "float32", "int32", "int16", "int8", "uint8", "bool", "boolean"),
@@ -23,7 +23,7 @@ _TYPES = (
 _ROWS = 200
 
 
-def as_fitted(model: Any, X: pd.DataFrame, wants: Sequence[Want]) -> pd.DataFrame:
+def as_fitted(model: Any, X: pd.DataFrame, wants: Sequence[ColumnSpec]) -> pd.DataFrame:
     """The table with types for which each step picks the columns that it picked at fit."""
     if not any(_picks_by_type(step) for step, _ in follow_all(model, [*X], X.shape[1]).visits):
         return X
@@ -48,7 +48,7 @@ def _with(X: pd.DataFrame, columns: dict[str, pd.Series]) -> pd.DataFrame:
     return pd.DataFrame(dict(X.items()) | columns, copy=False)
 
 
-def _cast(values: pd.Series, dtype: str, want: Want) -> pd.Series | None:
+def _cast(values: pd.Series, dtype: str, want: ColumnSpec) -> pd.Series | None:
     """The column in another type, if that holds the same values."""
     if dtype == "category":
         known = want.levels or want.likely

@@ -17,7 +17,7 @@ from tabtta.cli.model_types import locating_errors
 from tabtta.cli.noise import noise_params
 from tabtta.cli.remote import connect
 from tabtta.cli.settings import Noise, ReadOptions, Roles
-from tabtta.cli.tables import Want, list_tables, open_table
+from tabtta.cli.tables import ColumnSpec, list_tables, open_table
 from tabtta.cli.tables.source import listing
 from tabtta.evaluation import MODEL_NAMES, Report, evaluate
 from tabtta.evaluation.models import LINEAR_TASKS
@@ -85,7 +85,9 @@ def _read(
     source = open_table(path, options)
     reader = LabelledReader(source, options, roles)
     features = reader.other_columns
-    wants = {name: Want("string" if name in reader.categorical else "other") for name in features}
+    wants = {
+        name: ColumnSpec("string" if name in reader.categorical else "other") for name in features
+    }
     rows = reader.read(reader.load(features), wants)
     declared = {*reader.categorical, *reader.numeric}
     if ids := [name for name in id_like(rows.X) if name not in declared]:

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.cli.settings import ReadOptions, Roles
-from tabtta.cli.tables import Chunk, Converter, Source, Want
+from tabtta.cli.tables import Chunk, ColumnSpec, Converter, TableFile
 from tabtta.cli.tables.layout import ROW_LABELS
 from tabtta.cli.tables.levels import fold
 from tabtta.cli.tables.source import listing
@@ -38,7 +38,7 @@ class Labelled:
 class LabelledReader:
     """Finds the columns that the flags name, then reads them with the features asked for."""
 
-    def __init__(self, source: Source, options: ReadOptions, roles: Roles) -> None:
+    def __init__(self, source: TableFile, options: ReadOptions, roles: Roles) -> None:
         self._source, self._roles = source, roles
         self.converter = Converter(source, options)
         self.target = source.find(roles.target, "--target")
@@ -64,7 +64,7 @@ class LabelledReader:
         return self._source.read([*features, self.target, *self._extras.values()])
 
     def read(
-        self, chunk: Chunk, known: Mapping[str, Want], classes: Sequence[Any] = ()
+        self, chunk: Chunk, known: Mapping[str, ColumnSpec], classes: Sequence[Any] = ()
     ) -> Labelled:
         """Convert the rows. A feature whose type is "other" gets the one it appears to have."""
         features = list(known)
@@ -93,7 +93,7 @@ class LabelledReader:
         weight, groups, time = (self._extra(chunk, f) for f in ("--weight", "--group", "--time"))
         return Labelled(X, y, weight, groups, time, chunk.rows, self._positive(y))
 
-    def _infer(self, chunk: Chunk, name: str, want: Want) -> Dtype:
+    def _infer(self, chunk: Chunk, name: str, want: ColumnSpec) -> Dtype:
         if name in self.numeric:
             return "integer"
         dtype = self.converter.infer(chunk, name)
@@ -129,11 +129,15 @@ class LabelledReader:
                 "as categories; name any that hold quantities with --numeric"
             )
 
-    def _with_other_numbers(self, chunk: Chunk, wants: dict[str, Want]) -> dict[str, Want]:
+    def _with_other_numbers(
+        self, chunk: Chunk, wants: dict[str, ColumnSpec]
+    ) -> dict[str, ColumnSpec]:
         # The decimals of a target or weight may be all that settles what 1.234 means.
         names = filter(None, (self.target, self._extras.get("--weight")))
         numbers = (name for name in names if self.converter.infer(chunk, name) == "integer")
-        return {name: Want("integer") for name in numbers if name not in self.categorical} | wants
+        return {
+            name: ColumnSpec("integer") for name in numbers if name not in self.categorical
+        } | wants
 
     def _labels(self, chunk: Chunk, classes: Sequence[Any]) -> pd.Series:
         dtype = self.converter.infer(chunk, self.target)
@@ -145,7 +149,7 @@ class LabelledReader:
         if dtype not in ("string", "boolean", "integer", "float"):
             raise ValueError(f"the target {self.target!r} holds neither classes nor numbers")
         # As a label, "None" is a class like "Mild" and "Severe".
-        want = Want(dtype, text_classes or ("None", "none", "NONE"))
+        want = ColumnSpec(dtype, text_classes or ("None", "none", "NONE"))
         return self.converter.frame(chunk, {self.target: want})[self.target]
 
     def _check_labels(self, y: pd.Series) -> None:
@@ -171,16 +175,16 @@ class LabelledReader:
         if name is None:
             return None
         if flag == "--group":
-            want = Want("string")
+            want = ColumnSpec("string")
         elif flag == "--weight":
-            want = Want("float")
+            want = ColumnSpec("float")
         else:
-            want = Want(self.converter.infer(chunk, name))
+            want = ColumnSpec(self.converter.infer(chunk, name))
             # As numbers, 12.2023 would come after 01.2024.
             written = pa.types.is_string(chunk.table[name].type)
             months = written and _matches(chunk, name, r"^\d\d?\.(19|20)\d\d$").all()
             if months or want.dtype == "string":
-                want = Want("date")
+                want = ColumnSpec("date")
         values = self.converter.frame(chunk, {name: want})[name]
         self._require(chunk, name, values, f"{flag} needs a value in every row")
         return values

@@ -10,14 +10,18 @@ from typing import Any
 
 from tabtta.cli.labelled import LabelledReader
 from tabtta.cli.model_types import may_be_raw
-from tabtta.cli.tables import Chunk, Want
+from tabtta.cli.tables import Chunk, ColumnSpec
 from tabtta.cli.tables.source import listing
 from tabtta.models.hints import booster_of, categories_of, family_of, follow_all
 
 
 def with_lightgbm_levels(
-    model: Any, names: Sequence[str], wants: dict[str, Want], chunk: Chunk, reader: LabelledReader
-) -> dict[str, Want]:
+    model: Any,
+    names: Sequence[str],
+    wants: dict[str, ColumnSpec],
+    chunk: Chunk,
+    reader: LabelledReader,
+) -> dict[str, ColumnSpec]:
     """`wants` is by the table's names, in the order of the model's `names`."""
     wants, in_table = dict(wants), list(wants)
     for step, inputs in follow_all(model, names, len(names)).visits:
@@ -37,11 +41,11 @@ def with_lightgbm_levels(
         levels = dict(zip(sorted(found), lists, strict=True)) if found else {}
         for i, name in columns.items() if found else ():
             if i in levels and i in direct:
-                wants[name] = Want("category", tuple(levels[i]), ordered=i not in declared)
+                wants[name] = ColumnSpec("category", tuple(levels[i]), ordered=i not in declared)
             elif i in levels:
                 wants[name] = replace(wants[name], likely=(*levels[i],), ordered=i not in declared)
             elif i in declared & direct:  # whole numbers, named as categorical at fit
-                wants[name] = Want("integer")
+                wants[name] = ColumnSpec("integer")
     return wants
 
 

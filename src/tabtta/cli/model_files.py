@@ -6,8 +6,8 @@ from typing import Any
 
 import joblib
 
+from tabtta._utils.files import replacing
 from tabtta.models.hints import is_fitted
-from tabtta.replacing import replacing
 
 _PICKLES = (".joblib", ".pkl", ".pickle")
 

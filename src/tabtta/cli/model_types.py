@@ -11,25 +11,25 @@ import pandas as pd
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer
 
-from tabtta._typing import Array
-from tabtta.cli.tables import Want
+from tabtta._utils.typing import Array
+from tabtta.cli.tables import ColumnSpec
 from tabtta.models.hints import booster_of, categories_of, family_of, follow_all, read_hints
-from tabtta.models.lineage import ENCODERS, Source
-from tabtta.models.pipelines import finals, library
+from tabtta.preprocessing.lineage import ENCODERS, FeatureOrigin
+from tabtta.preprocessing.pipelines import finals, library
 
 
-def known_types(model: Any, names: Sequence[str]) -> list[Want]:
+def known_types(model: Any, names: Sequence[str]) -> list[ColumnSpec]:
     """What the model says of each column. A file cannot tell "01" from 1, or "NA" from a gap.
 
     The type is "other" where the model leaves it open.
     """
     native = any(map(takes_category_dtype, finals(model)))
-    wants = [Want("other")] * len(names)
+    wants = [ColumnSpec("other")] * len(names)
     for j, levels in read_hints(model, names, len(names)).categorical.items():
-        want = Want("category", levels)
+        want = ColumnSpec("category", levels)
         plain = "integer" if want.cells == "float" else want.cells
         if levels:
-            wants[j] = want if native else Want(plain, levels)
+            wants[j] = want if native else ColumnSpec(plain, levels)
     for step, inputs in follow_all(model, names, len(names)).visits:
         categories = dict(categories_of(step))
         for position, source in enumerate(inputs):
@@ -45,12 +45,12 @@ def known_types(model: Any, names: Sequence[str]) -> list[Want]:
     return wants
 
 
-def may_be_raw(source: Source) -> bool:
+def may_be_raw(source: FeatureOrigin) -> bool:
     """Whether nothing but imputers and steps that cannot be read stand before a feature."""
     return all(stage.step is None or type(stage.step) is SimpleImputer for stage in source.path)
 
 
-def _met_by(step: Any, want: Want) -> Want:
+def _met_by(step: Any, want: ColumnSpec) -> ColumnSpec:
     marker = getattr(step, "missing_values", np.nan)
     if marker is None:
         want = replace(want, gap=None)
@@ -64,7 +64,9 @@ def _met_by(step: Any, want: Want) -> Want:
     return replace(want, unsure=True) if reads_any_text and not want.levels else want
 
 
-def _encoded_by(step: Any, source: Source, want: Want, levels: Sequence[Any]) -> Want:
+def _encoded_by(
+    step: Any, source: FeatureOrigin, want: ColumnSpec, levels: Sequence[Any]
+) -> ColumnSpec:
     if gaps := [level for level in levels if pd.isna(level)]:
         # A file has one kind of gap, so a model that learnt two gets NaN.
         want = replace(want, gap=None if all(gap is None for gap in gaps) else np.nan)

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from tabtta.cli.settings import Noise
-from tabtta.cli.tables import Source
+from tabtta.cli.tables import TableFile
 
 
 def noise_params(
-    noise: Noise, source: Source, X: pd.DataFrame, spelling: Mapping[str, str]
+    noise: Noise, source: TableFile, X: pd.DataFrame, spelling: Mapping[str, str]
 ) -> dict[str, Any]:
     """`spelling` gives X's name for each column of the table that the model uses."""
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tabtta.cli.tables.parquet import ParquetSource, Piece
-from tabtta.cluster import as_task
+from tabtta.plans.dask import as_task
 
 if TYPE_CHECKING:
     from tabtta.cli.scorer import Scorer

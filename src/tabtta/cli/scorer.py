@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.cli.labelled import find_label
 from tabtta.cli.model_types import known_types, locating_errors
 from tabtta.cli.settings import Columns, ReadOptions
-from tabtta.cli.tables import Chunk, Converter, Source, Want
+from tabtta.cli.tables import Chunk, ColumnSpec, Converter, TableFile
 from tabtta.cli.tables.source import listing
 from tabtta.columns.schema import Category, Schema
 
@@ -25,7 +25,7 @@ class Scorer:
     tta: Any
     path: Path
     converter: Converter
-    wants: dict[str, Want]  # by the table's names, in the model's order
+    wants: dict[str, ColumnSpec]  # by the table's names, in the model's order
     keep: list[str]
     spread: bool
     cutoff: float | None
@@ -33,7 +33,7 @@ class Scorer:
 
     @classmethod
     def build(
-        cls, tta: Any, model: Any, source: Source, options: ReadOptions, columns: Columns
+        cls, tta: Any, model: Any, source: TableFile, options: ReadOptions, columns: Columns
     ) -> "Scorer":
         keep = source.find_all(columns.keep, "--keep")
         tuned = tta.schema_.columns
@@ -95,7 +95,7 @@ class Scorer:
         return _named("probability", probabilities, classes) | {"prediction": labels}
 
 
-def _wants(schema: Schema, model: Any) -> Iterator[Want]:
+def _wants(schema: Schema, model: Any) -> Iterator[ColumnSpec]:
     """Each column's type at tuning, with the levels that the plan or the model knows."""
     planned = {
         j: (*variable.levels, *variable.special)
@@ -124,7 +124,7 @@ def _named(stem: str, values: Array, labels: Array | None) -> dict[str, Array]:
     return {f"{stem}_{suffix}": values[:, j] for j, suffix in enumerate(suffixes)}
 
 
-def _by_position(source: Source, width: int, dropped: list[str], keep: list[str]) -> list[str]:
+def _by_position(source: TableFile, width: int, dropped: list[str], keep: list[str]) -> list[str]:
     names = [name for name in source.names if name not in dropped]
     if len(names) != width:
         names = [name for name in names if name not in keep]

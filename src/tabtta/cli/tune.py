@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import tabtta
+from tabtta._utils.files import replacing
 from tabtta.cli import terminal
 from tabtta.cli.dtypes import as_fitted
 from tabtta.cli.files import check_outputs
@@ -20,14 +21,14 @@ from tabtta.cli.model_files import check_export_format, load_model, save_model
 from tabtta.cli.model_types import known_types, locating_errors
 from tabtta.cli.noise import noise_params
 from tabtta.cli.settings import Noise, ReadOptions, Roles
-from tabtta.cli.tables import Source, Want, open_table
+from tabtta.cli.tables import ColumnSpec, TableFile, open_table
 from tabtta.cli.tables.source import listing
 from tabtta.evaluation import tuning_report
 from tabtta.evaluation.rows import Task, check_rows
 from tabtta.evaluation.splits import Split, Splitter
+from tabtta.libraries.base import is_bare_booster
+from tabtta.libraries.margins import booster_task
 from tabtta.models.hints import input_width, match_names
-from tabtta.replacing import replacing
-from tabtta.trees import booster_task, is_bare_booster
 
 
 def run(
@@ -87,7 +88,7 @@ def run(
     terminal.tell(f"wrote {', '.join(str(path) for path in (output, report, export) if path)}")
 
 
-def _features(model: Any, source: Source, reader: LabelledReader) -> dict[str, str]:
+def _features(model: Any, source: TableFile, reader: LabelledReader) -> dict[str, str]:
     """The model's columns in its order: the table's name for each, and the model's."""
     expected = match_names(model, source.names)
     if expected is None:
@@ -106,7 +107,7 @@ def _features(model: Any, source: Source, reader: LabelledReader) -> dict[str, s
     return spelling
 
 
-def _as_stored(source: Source, name: str, want: Want) -> Want:
+def _as_stored(source: TableFile, name: str, want: ColumnSpec) -> ColumnSpec:
     """A column that the file stores as a category stays one, unless the model says otherwise."""
     is_text = all(isinstance(level, str) for level in want.levels) and isinstance(want.gap, float)
     if not is_text or (want.dtype == "category" and want.levels):

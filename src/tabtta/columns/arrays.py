@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.table import Change, Column, Container, Dtype, Table, holding, is_double
 
 _DTYPES: dict[str, Dtype] = {"b": "boolean", "i": "integer", "u": "integer", "f": "float"}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.groups import exclusive, find_groups, group_name
 from tabtta.columns.schema import Dummies, listing
 from tabtta.columns.statistics import digest

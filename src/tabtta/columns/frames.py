@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.table import Change, Column, Container, Dtype, Labels, Table, holding, is_double
 
 _INFERRED: dict[str, Dtype] = {

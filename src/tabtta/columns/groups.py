@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 _SEPARATOR = re.compile(r"[_=:.\[ -]")
 # The log-odds against chance that exclusive columns need when they are far apart in the table.

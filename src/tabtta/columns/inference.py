@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.dummies import Bits
 from tabtta.columns.labels import is_label
 from tabtta.columns.schema import Category, Numeric, Schema, Variable, is_frozen

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.table import Column, Container, Labels, Table, places_of
 
 

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.schema import Numeric, is_frozen
 
 MAX_VALUES = 1024

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.schema import Category, Numeric, Schema, Variable
 from tabtta.columns.table import Change, Column, Table, as_table
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 Dtype = Literal["float", "integer", "boolean", "string", "category", "date", "other"]
 Container = Literal["pandas", "pandas-numbered", "polars", "arrow", "array", "objects", "sparse"]

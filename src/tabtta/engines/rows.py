@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tabtta._jit import kernel, ragged, read_only
-from tabtta._typing import Array
+from tabtta._utils.jit import kernel, ragged, read_only
+from tabtta._utils.typing import Array
 from tabtta.columns.schema import Category, Dummies, Numeric, Schema
 from tabtta.columns.table import Labels, Table
-from tabtta.models.lineage import Source
-from tabtta.models.pipelines import transform
-from tabtta.models.shortcut import Shortcut, read_shortcut
 from tabtta.noise.numeric import locate
-from tabtta.trees import TreeModel, Unreadable
+from tabtta.preprocessing.compiled import Shortcut, read_shortcut
+from tabtta.preprocessing.lineage import FeatureOrigin
+from tabtta.preprocessing.pipelines import transform
+from tabtta.trees.flat import TreeModel, UnsupportedModel
 
 FROZEN = -1
 
@@ -51,7 +51,7 @@ class RowReader:
         self._leader = np.array([self.lane[j] for j in leaders], np.int64)
 
     def find_shortcut(
-        self, sources: Sequence[Source], model: TreeModel, table: Table, output: Any
+        self, sources: Sequence[FeatureOrigin], model: TreeModel, table: Table, output: Any
     ) -> None:
         """Skip the steps from now on, if that gives exactly their `output` for this table."""
         try:
@@ -62,7 +62,7 @@ class RowReader:
                 own = self.encode(output).T[:, rest]
                 if len(rest) and np.array_equal(features[:, rest], own, equal_nan=True):
                     self.shortcut = shortcut
-        except (Unreadable, ValueError, TypeError):  # the steps run instead, only more slowly
+        except (UnsupportedModel, ValueError, TypeError):  # the steps run instead, only more slowly
             pass
 
     def column_by_column(self) -> "RowReader":

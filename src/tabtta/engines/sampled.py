@@ -1,18 +1,24 @@
 """The sampled engine: stack the copies of a chunk of rows into one call of the model."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
+from tabtta.columns.schema import Schema
 from tabtta.columns.table import Table
-from tabtta.models.outputs import Outputs
-from tabtta.models.pipelines import private_copy
+from tabtta.engines.base import Average, Averaging, Configured, Engine, Run
+from tabtta.engines.smoothing import Smoothing
+from tabtta.models.hints import input_width
+from tabtta.models.outputs import Outputs, own_raw
+from tabtta.models.view import ModelView
 from tabtta.noise.law import Copier, Noise
-
-Average = Literal["mean", "median", "vote"] | Callable[[Array], Array]
+from tabtta.preprocessing.pipelines import private_copy, transform
+from tabtta.trees.flat import TreeModel
+from tabtta.trees.walk import predict_raw
 
 # One call of the model gets at most this many cells, and this many rows.
 CHUNK_CELLS = 1 << 22
@@ -36,9 +42,49 @@ def chunk_copier(noise: Noise, n_copies: int) -> Copier:
     return Copier(noise, n_copies if noise.strengths.any() else 1, CHUNK_CELLS)
 
 
+class SampledEngine(Engine):
+    name, is_cheap = "sampled", False
+
+    def __init__(self, view: ModelView, schema: Schema, averaging: Averaging, reason: str) -> None:
+        super().__init__(view, schema, averaging, reason)
+        self._width = max(len(schema.columns), input_width(view.final) or 0)
+        self.prepare, self.chunk_rows = _as_it_is, rows_per_chunk(self._width, averaging.n_copies)
+
+    @property
+    def outputs(self) -> Outputs:
+        if self.averaging.average != "vote":
+            return self.view.outputs
+        classes = self.view.outputs.classes or ()
+        return Outputs((("votes", len(classes)),), classes, decided_by="votes")
+
+    def configure(self, smoothing: Smoothing) -> Configured:
+        configured = super().configure(smoothing)
+        if smoothing.noise.strengths.any():
+            return configured
+        return replace(configured, chunk_rows=rows_per_chunk(self._width, 1))
+
+    def _run(self, smoothing: Smoothing) -> Run:
+        view, averaging = self.view, self.averaging
+        raw: Callable[[Any], Array] = partial(own_raw, view.model, view.outputs)
+        if smoothing.changes_leaves:
+            assert view.tree_model is not None
+            derived = replace(view.tree_model.trees, value=self.leaf_values(smoothing))
+            raw = partial(_derived_raw, view.steps, replace(view.tree_model, trees=derived))
+        copier = chunk_copier(smoothing.noise, averaging.n_copies)
+        return Sampler(raw, view.outputs, copier, averaging.average, averaging.original_weight)
+
+
+def _derived_raw(steps: list[Any], model: TreeModel, X: Any) -> Array:
+    return predict_raw(model.trees, model.encode(transform(steps, X)))
+
+
+def _as_it_is(table: Table) -> Table:
+    return table
+
+
 @dataclass(frozen=True)
 class Sampler:
-    """The sampled engine at one setting."""
+    """The sampled engine at one smoothing."""
 
     raw: Callable[[object], Array]
     outputs: Outputs

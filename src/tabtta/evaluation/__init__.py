@@ -1,6 +1,6 @@
 """Comparing a model with and without TTA."""
 
-from tabtta.escaping import printable, spreadsheet_safe
+from tabtta._utils.text import printable, spreadsheet_safe
 from tabtta.evaluation import plots
 from tabtta.evaluation.cross_validation import evaluate
 from tabtta.evaluation.models import MODEL_NAMES, make_model

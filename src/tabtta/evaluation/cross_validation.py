@@ -13,7 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.evaluation import provenance
 from tabtta.evaluation.checkpoints import Checkpoints
 from tabtta.evaluation.fold import Experiment, FoldResult, run_fold
@@ -24,7 +24,7 @@ from tabtta.evaluation.results import Segment, TableResult
 from tabtta.evaluation.rows import Rows, Task, as_pandas, check_rows, infer_task, positive_position
 from tabtta.evaluation.scoring import Predictions, calibration, decisions_changed, score_all
 from tabtta.evaluation.splits import Split, Splitter
-from tabtta.models.fitting import last_step, unfitted_copy
+from tabtta.models.refit import last_step, unfitted_copy
 from tabtta.models.threads import within_threads
 
 MOST_CLASSES = 200

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.article import predict_with_recipe
 from tabtta.estimators import wrap
 from tabtta.evaluation.outputs import Target
@@ -23,7 +23,7 @@ from tabtta.evaluation.rivals import (
 from tabtta.evaluation.rows import Rows, as_pandas
 from tabtta.evaluation.scoring import Predictions
 from tabtta.evaluation.splits import Split, Splitter
-from tabtta.models import pipelines
+from tabtta.preprocessing import pipelines
 
 _STRENGTHS = ("alpha", "beta", "shrinkage")
 

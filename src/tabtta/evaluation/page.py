@@ -11,7 +11,7 @@ from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from tabtta.escaping import printable
+from tabtta._utils.text import printable
 from tabtta.evaluation import plots, wording
 from tabtta.evaluation.results import FoldChoice, TableResult
 from tabtta.evaluation.wording import Cell, Grid

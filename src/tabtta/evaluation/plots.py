@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabtta.escaping import printable
+from tabtta._utils.text import printable
 from tabtta.evaluation.results import AVERAGINGS, METHODS, Averaging, Estimate, TableResult
 from tabtta.evaluation.wording import metric_label
 from tabtta.summary import Summary

@@ -12,7 +12,7 @@ import pandas as pd
 
 import tabtta
 from tabtta.evaluation.rows import Rows, as_pandas
-from tabtta.models import pipelines
+from tabtta.preprocessing import pipelines
 
 
 def versions(model: Any) -> dict[str, str]:

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from tabtta.escaping import printable, spreadsheet_safe
+from tabtta._utils.files import replacing
+from tabtta._utils.text import printable, spreadsheet_safe
 from tabtta.evaluation import plots, text, wording
 from tabtta.evaluation.results import AVERAGINGS, Averaging, TableResult, tally
-from tabtta.replacing import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

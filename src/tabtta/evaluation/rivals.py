@@ -9,14 +9,14 @@ from sklearn import ensemble
 from sklearn.base import is_classifier
 from sklearn.utils import check_array
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.table import as_table
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.rows import Rows, check_rows
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.metrics import METRICS
-from tabtta.models import pipelines
-from tabtta.models.fitting import fit, last_step, unfitted_copy
+from tabtta.models.refit import fit, last_step, unfitted_copy
+from tabtta.preprocessing import pipelines
 
 LEAF_SIZES = (1, 5, 20)
 _FEW_DUPLICATES = 0.02

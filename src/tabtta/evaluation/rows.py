@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 Task = Literal["classification", "regression"]
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.results import Calibration, Estimate, Score
 from tabtta.metrics import METRICS, Metric, half_width

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
+from tabtta.columns.folds import make_folds
 from tabtta.evaluation.rows import Rows
-from tabtta.tuning.folds import make_folds
 
 Split = tuple[Array, Array]
 

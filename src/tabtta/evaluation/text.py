@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tabtta.escaping import printable
+from tabtta._utils.text import printable
 from tabtta.evaluation import wording
 from tabtta.evaluation.results import TableResult
 from tabtta.evaluation.wording import Grid

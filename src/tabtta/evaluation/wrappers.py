@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.evaluation import provenance
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.report import Report

@@ -7,16 +7,16 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from tabtta.columns.schema import Category
-from tabtta.engines.baked import BakedEngine
-from tabtta.export.forest import export_forest
-from tabtta.export.splits import Movable
-from tabtta.models.pipelines import library, split, unwrap
-from tabtta.predictor import Predictor
+from tabtta.engines.baked.engine import BakedEngine
+from tabtta.export.sklearn.forest import export_forest
+from tabtta.export.sklearn.splits import Movable
+from tabtta.plans.predictor import Predictor
+from tabtta.preprocessing.pipelines import library, split, unwrap
 
 
 def export(predictor: Predictor) -> Any:
     plan, target = predictor.plan, predictor.targets[0]
-    noise, final = plan.setting.noise, split(target)[1]
+    noise, final = plan.smoothing.noise, split(target)[1]
     if len(predictor.models) > 1:
         raise ValueError("export() takes one forest, not a list of fold models.")
     if library(final) != "sklearn" or not hasattr(final, "bootstrap"):
@@ -24,15 +24,15 @@ def export(predictor: Predictor) -> Any:
             f"export() needs a scikit-learn random forest or extra trees, not a "
             f"{type(final).__name__}. Deploy this model with save() and load()."
         )
-    if plan.setting.is_plain:
+    if plan.smoothing.is_plain:
         return copy.deepcopy(unwrap(predictor.models[0]))
-    if plan.engine != "baked" and (noise.strengths.any() or plan.sampling.average != "mean"):
+    if plan.engine != "baked" and (noise.strengths.any() or plan.averaging.average != "mean"):
         raise ValueError(
             f"export() gives the baked forest, but this wrapper predicts with the {plan.engine} "
             f"engine ({plan.summary.engine_reason}). Wrap the forest with engine='baked'."
         )
-    subject, schema = predictor.open_up(target, "baked"), noise.schema
-    assert isinstance(subject.engine, BakedEngine)
+    engine, schema = predictor.engines("baked")[0], noise.schema
+    assert isinstance(engine, BakedEngine)
     movable = {
         j: Movable(
             schema.names[j],
@@ -47,8 +47,8 @@ def export(predictor: Predictor) -> Any:
         target,
         names=schema.names if schema.named and schema.container != "pandas-numbered" else None,
         n_columns=len(schema.columns),
-        value=subject.leaf_values(plan.setting),
-        moved=subject.engine.baker.thresholds(noise),
+        value=engine.leaf_values(plan.smoothing),
+        moved=engine.baker.thresholds(noise),
         columns=movable,
         dtypes=[np.dtype(column.storage) if column.storage else None for column in schema.columns],
     )

@@ -13,8 +13,8 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.preprocessing import Binarizer, KBinsDiscretizer
 from sklearn.utils.validation import check_is_fitted
 
-from tabtta.models.lineage import ENCODERS, Features, Lineage, Source, follow, is_code
-from tabtta.models.pipelines import inner_models, split
+from tabtta.preprocessing.lineage import ENCODERS, FeatureOrigin, Features, Lineage, follow, is_code
+from tabtta.preprocessing.pipelines import inner_models, split
 
 Levels = tuple[Any, ...]
 
@@ -165,8 +165,8 @@ def _by_name(final: Any, names: Sequence[str] | None, n_columns: int) -> Feature
     """A bare estimator's features, for a table whose columns may be in another order."""
     expected = None if names is None else match_names(final, names)
     if names is None or expected is None:
-        return [Source(column, True) for column in range(n_columns)]
-    sources = {name: Source(column, True) for column, name in enumerate(names)}
+        return [FeatureOrigin(column, True) for column in range(n_columns)]
+    sources = {name: FeatureOrigin(column, True) for column, name in enumerate(names)}
     return [sources.get(name) for name in expected]
 
 
@@ -241,13 +241,13 @@ def _lightgbm_categories(booster: Any) -> Iterator[tuple[int, Sequence[Any]]]:
     yield from pairs if paired else ((i, ()) for i in codes)
 
 
-def _is_binned(source: Source) -> bool:
+def _is_binned(source: FeatureOrigin) -> bool:
     """Whether the categories are of the pipeline's own making, and the raw column is a number."""
     makers = (KBinsDiscretizer, Binarizer, MissingIndicator)
     return any(isinstance(stage.step, makers) for stage in source.path)
 
 
-def _raw_levels(source: Source, levels: Sequence[Any]) -> Levels:
+def _raw_levels(source: FeatureOrigin, levels: Sequence[Any]) -> Levels:
     if not source.is_raw:
         return ()
     known = [level for level in levels if not pd.isna(level)]

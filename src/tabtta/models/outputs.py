@@ -10,9 +10,10 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from tabtta._typing import Array
-from tabtta.models.pipelines import private_copy, split, transform
-from tabtta.trees import booster_predict, booster_task, is_bare_booster, margin_function
+from tabtta._utils.typing import Array
+from tabtta.libraries.base import is_bare_booster
+from tabtta.libraries.margins import booster_predict, booster_task, margin_function
+from tabtta.preprocessing.pipelines import private_copy, split, transform
 
 Link = Literal["identity", "exp", "sigmoid", "softmax", "one-vs-rest"]
 # A margin is a score with a known link; a score has none. Votes are one-hot predicted labels.

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from tabtta.models.hints import booster_of, family_of
-from tabtta.models.pipelines import finals
+from tabtta.preprocessing.pipelines import finals
 
 
 def quantile_of(model: Any) -> float | None:

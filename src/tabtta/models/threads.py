@@ -5,9 +5,9 @@ from typing import Any
 import joblib
 from threadpoolctl import threadpool_info
 
-from tabtta.models.fitting import unfitted_copy
 from tabtta.models.hints import family_of, is_fitted
-from tabtta.models.pipelines import split
+from tabtta.models.refit import unfitted_copy
+from tabtta.preprocessing.pipelines import split
 
 _LIGHTGBM_THREADS = ("num_threads", "num_thread", "nthread", "nthreads", "n_jobs")
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.columns.schema import Category, Dummies
 
 CategoryLaw = Literal["redraw", "flip"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 
 def stratified(n_draws: int, n_variables: int, seed: int) -> Array:

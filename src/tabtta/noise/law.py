@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tabtta._jit import read_only
-from tabtta._typing import Array
+from tabtta._utils.jit import read_only
+from tabtta._utils.typing import Array
 from tabtta.columns.schema import Category, Dummies, Numeric, Schema, is_frozen
 from tabtta.columns.table import Change, Table
 from tabtta.noise.categorical import CategoryLaw, Redraw, make_redraw

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
-from tabtta._jit import kernel
-from tabtta._lanes import where
-from tabtta._typing import Array
+from tabtta._utils.jit import kernel
+from tabtta._utils.simd import where
+from tabtta._utils.typing import Array
 from tabtta.columns.schema import Numeric
 
 ScaleName = Literal["rank", "std"]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tabtta._typing import Array
-from tabtta.trees.flat import Trees, Unreadable
+from tabtta._utils.typing import Array
+from tabtta.trees.flat import Trees, UnsupportedModel
 
 _MOST_SET_CELLS = 1 << 28
 
@@ -29,7 +29,7 @@ class Tree:
 def assemble(trees: Sequence[Tree], base: Array, listed_go_left: bool = True) -> Trees:
     """Join the trees, with each one's reachable nodes in breadth-first order."""
     if not trees:
-        raise Unreadable("it has no trees")
+        raise UnsupportedModel("it has no trees")
 
     def joined(name: str) -> Array:
         return np.concatenate([getattr(tree, name) for tree in trees])
@@ -90,14 +90,14 @@ def category_features(trees: Trees) -> Array:
     """The features that are split by sets of codes."""
     by_set = np.unique(trees.feature[trees.category_set >= 0])
     if np.isin(trees.feature[trees.category_set < 0], by_set).any():
-        raise Unreadable("it treats one column both as a number and as a category")
+        raise UnsupportedModel("it treats one column both as a number and as a category")
     return by_set
 
 
 def _sets(listed: list[Array], listed_go_left: bool) -> Array:
     n_codes = max((int(codes.max(initial=-1)) + 1 for codes in listed), default=0)
     if len(listed) * n_codes > _MOST_SET_CELLS:
-        raise Unreadable(f"its category codes run up to {n_codes - 1}, too high to tabulate")
+        raise UnsupportedModel(f"its category codes run up to {n_codes - 1}, too high to tabulate")
     sets = np.full((len(listed), n_codes + 1), not listed_go_left)
     for row, codes in zip(sets, listed, strict=True):
         row[codes] = listed_go_left

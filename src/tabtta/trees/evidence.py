@@ -7,7 +7,7 @@ the table's rows end there. Evidence is in nats: 7 is odds of about a thousand t
 import numpy as np
 from scipy.special import betainc, gammainc, gammaln, xlog1py, xlogy
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 # Jeffreys' prior on a leaf's share of rows, which keeps empty leaves possible.
 _PRIOR = 0.5

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 
-class Unreadable(Exception):
+class UnsupportedModel(Exception):
     """The model cannot be restated exactly. The message says why, as a clause a user can read."""
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tabtta._jit import kernel
-from tabtta._typing import Array
+from tabtta._utils.jit import kernel
+from tabtta._utils.typing import Array
 from tabtta.trees.flat import Trees
 
 U = np.uint64  # an unsigned index spares the check for negative ones

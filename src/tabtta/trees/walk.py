@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tabtta._jit import kernel
-from tabtta._typing import Array
+from tabtta._utils.jit import kernel
+from tabtta._utils.typing import Array
 from tabtta.trees.flat import Trees
 
 _BLOCK_CELLS = 1 << 20

@@ -1,1 +1,1 @@
-"""Where honest predictions come from, and the search for strengths."""
+"""Where validation predictions come from, and the search for strengths."""

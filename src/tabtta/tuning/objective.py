@@ -1,4 +1,4 @@
-"""Scoring honest predictions, block by block so that every comparison has a standard error."""
+"""Scoring validation predictions, block by block so that every comparison has a standard error."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.metrics import METRICS
 from tabtta.models.outputs import Outputs, Response
-from tabtta.tuning.honest import Predicted
 from tabtta.tuning.recalibration import Line, fit_classes, fit_values, log_softmax
+from tabtta.tuning.validation.sets import ValidationOutput
 
 MAX_SLOPE = 3.0
 _BLOCKS = 40
@@ -71,7 +71,7 @@ class Objective:
         self.n_blocks = min(_SCORER_BLOCKS if self._scorer else _BLOCKS, int(self._block.max()) + 1)
         self._block %= self.n_blocks
 
-    def scores(self, predicted: Predicted) -> Scores:
+    def scores(self, predicted: ValidationOutput) -> Scores:
         if self._scorer is not None:
             scored = self.shown(predicted)
             return Scores(scored, scored)
@@ -84,7 +84,7 @@ class Objective:
             return Scores(search, recalibrated)
         return Scores(search, self.shown(predicted))
 
-    def shown(self, predicted: Predicted) -> Array:
+    def shown(self, predicted: ValidationOutput) -> Array:
         """The reported score of the predictions as they are."""
         if self._scorer is not None:
             return _full_forest(predicted, self._jackknife)
@@ -92,7 +92,7 @@ class Objective:
             return 1 + self.fit_as_is(predicted)
         return _full_forest(predicted, lambda raw: self._measure(self._z(raw).T))
 
-    def fit_as_is(self, predicted: Predicted) -> Array:
+    def fit_as_is(self, predicted: ValidationOutput) -> Array:
         """Minus the log-loss, or the relative squared error, with no recalibration."""
         return _full_forest(predicted, lambda raw: self._fit(self._z(raw)))
 
@@ -166,7 +166,7 @@ class Objective:
         return np.asarray(whole + (self.n_blocks - 1) * (rest.mean() - rest))
 
 
-def _full_forest(predicted: Predicted, score: Callable[[Array], Array]) -> Array:
+def _full_forest(predicted: ValidationOutput, score: Callable[[Array], Array]) -> Array:
     whole = score(predicted.raw)
     if not predicted.halves:
         return whole

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 _NEWTON_STEPS = 25
 

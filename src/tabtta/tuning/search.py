@@ -1,7 +1,7 @@
 """The search: first strengths that all columns share, then widths by column.
 
 A choice goes to the candidate with the best *lower bound* on its gain over the one in hand, which
-favours mild settings and keeps no noise when nothing helps. Each choice is also made again without
+favours mild smoothings and keeps no noise when nothing helps. Each choice is also made again without
 some blocks of rows and scored on them. How much less it gains there is the search's optimism,
 which is taken off the estimated gain.
 """
@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tabtta._jit import map_threads
-from tabtta._typing import Array
-from tabtta.engines.setting import Setting
+from tabtta._utils.jit import map_threads
+from tabtta._utils.typing import Array
+from tabtta.engines.smoothing import Smoothing
 from tabtta.noise.numeric import ScaleName
 from tabtta.summary import Curve
 from tabtta.tuning.objective import Scores, standard_error
@@ -38,7 +38,7 @@ _CROSS_FITS = 5
 class Space:
     """What the search may change."""
 
-    start: Setting  # the fixed strengths, with no noise where they are free
+    start: Smoothing  # the fixed strengths, with no noise where they are free
     free: Array  # for each variable
     shrinkage: bool
     scale: bool
@@ -57,13 +57,13 @@ class _Point(NamedTuple):
 
 
 class Search:
-    def __init__(self, space: Space, score: Callable[[Setting], Scores], n_threads: int) -> None:
+    def __init__(self, space: Space, score: Callable[[Smoothing], Scores], n_threads: int) -> None:
         self.space, self._score, self._n_threads = space, score, n_threads
         self._numeric = space.start.noise.schema.is_numeric
         self._tried: dict[_Point, Scores] = {}
         self._point = _Point()
         self._try([self._point])
-        self.setting, self.scores = space.start, self._tried[self._point]
+        self.smoothing, self.scores = space.start, self._tried[self._point]
         self.optimism = np.zeros_like(self.scores.shown)
 
     def shared(self) -> None:
@@ -83,34 +83,36 @@ class Search:
                 break
         points = list(self._tried)
         self._point = points[self._choose(list(self._tried.values()), SHARED_EVIDENCE)]
-        self.setting, self.scores = self._setting(self._point), self._tried[self._point]
+        self.smoothing, self.scores = self._setting(self._point), self._tried[self._point]
 
     def by_column(self, variables: Iterable[int]) -> None:
         """Give each variable in turn a strength of its own, where the evidence is clear."""
         for v in variables:
             grid = GRIDS["alpha" if self._numeric[v] else "beta"]
             grid = (*grid, 2.0) if self._numeric[v] else (*grid, 1.0)
-            own = grid.index(self.setting.noise.strengths[v])
+            own = grid.index(self.smoothing.noise.strengths[v])
             places = [max(own - 2, 0), own + 2] if own else [2, 4]
-            tried = {own: (self.setting, self.scores)}
+            tried = {own: (self.smoothing, self.scores)}
             while places := [i for i in places if 0 <= i < len(grid) and i not in tried]:
-                settings = [self._with(v, grid[i]) for i in places]
-                scores = map_threads(self._score, settings, self._n_threads)
-                tried |= zip(places, zip(settings, scores, strict=True), strict=True)
+                smoothings = [self._with(v, grid[i]) for i in places]
+                scores = map_threads(self._score, smoothings, self._n_threads)
+                tried |= zip(places, zip(smoothings, scores, strict=True), strict=True)
                 # Go on only where there is something to find.
                 best = list(tried)[_pick(self._gains(tried.values()), CAUTION)]
                 far = [i for i in (best - 2, best + 2) if 0 <= i < len(grid) and i not in tried]
                 places = [] if best == own else far or [best - 1, best + 1]
             found = list(tried.values())
-            self.setting, self.scores = found[self._choose([s for _, s in found], COLUMN_EVIDENCE)]
+            self.smoothing, self.scores = found[
+                self._choose([s for _, s in found], COLUMN_EVIDENCE)
+            ]
 
-    def ranked(self, settings: Sequence[Setting]) -> list[Setting]:
-        """Those of the settings that gain over the start, best first."""
+    def ranked(self, smoothings: Sequence[Smoothing]) -> list[Smoothing]:
+        """Those of the smoothings that gain over the start, best first."""
         start = self._tried[_Point()].search
         gains = [
-            (s.search - start).mean() for s in map_threads(self._score, settings, self._n_threads)
+            (s.search - start).mean() for s in map_threads(self._score, smoothings, self._n_threads)
         ]
-        return [settings[i] for i in np.argsort(gains)[::-1] if gains[i] > 0]
+        return [smoothings[i] for i in np.argsort(gains)[::-1] if gains[i] > 0]
 
     def shrinkage_alone(self) -> float:
         """The gain of the best shrinkage with no further noise."""
@@ -118,7 +120,7 @@ class Search:
         best = max(alone, key=lambda scores: scores.search.mean())
         return float((best.shown - alone[0].shown).mean())
 
-    def curves(self, deployed: Setting) -> tuple[Curve, ...]:
+    def curves(self, deployed: Smoothing) -> tuple[Curve, ...]:
         """For each strength, the gain of the best point that was tried at each of its values."""
         plain, curves = self._tried[_Point()].shown.mean(), []
         ranked = sorted(self._tried.items(), key=lambda item: item[1].search.mean())
@@ -145,18 +147,18 @@ class Search:
         }
         return [axis for axis in GRIDS if is_open[axis]]
 
-    def _setting(self, point: _Point) -> Setting:
+    def _setting(self, point: _Point) -> Smoothing:
         start = self.space.start
         shared = np.where(self._numeric, point.alpha, point.beta)
         noise = start.noise.at(
             np.where(self.space.free, shared, start.noise.strengths), point.scale
         )
-        return Setting(noise, float(point.shrinkage) or start.shrinkage)
+        return Smoothing(noise, float(point.shrinkage) or start.shrinkage)
 
-    def _with(self, v: int, strength: float) -> Setting:
-        strengths = self.setting.noise.strengths.copy()
+    def _with(self, v: int, strength: float) -> Smoothing:
+        strengths = self.smoothing.noise.strengths.copy()
         strengths[v] = strength
-        return replace(self.setting, noise=self.setting.noise.at(strengths))
+        return replace(self.smoothing, noise=self.smoothing.noise.at(strengths))
 
     def _try(self, points: Iterable[_Point]) -> None:
         new = [point for point in dict.fromkeys(points) if point not in self._tried]
@@ -168,7 +170,7 @@ class Search:
         self._try(points)
         return max(points, key=lambda point: self._tried[point].search.mean())
 
-    def _gains(self, tried: Iterable[tuple[Setting, Scores]]) -> Array:
+    def _gains(self, tried: Iterable[tuple[Smoothing, Scores]]) -> Array:
         return np.array([scores.search - self.scores.search for _, scores in tried])
 
     def _choose(self, candidates: Sequence[Scores], evidence: float) -> int:

@@ -2,7 +2,7 @@
 
 from tabtta.cli.tables.convert import Converter
 from tabtta.cli.tables.opening import list_tables, open_table
-from tabtta.cli.tables.source import Chunk, Source
-from tabtta.cli.tables.want import Want
+from tabtta.cli.tables.source import Chunk, TableFile
+from tabtta.cli.tables.want import ColumnSpec
 
-__all__ = ["Chunk", "Converter", "Source", "Want", "list_tables", "open_table"]
+__all__ = ["Chunk", "ColumnSpec", "Converter", "TableFile", "list_tables", "open_table"]

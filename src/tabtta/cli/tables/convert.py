@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.cli.settings import ReadOptions
 from tabtta.cli.tables import numbers
 from tabtta.cli.tables.levels import respell
-from tabtta.cli.tables.source import Chunk, Source
-from tabtta.cli.tables.want import Want
+from tabtta.cli.tables.source import Chunk, TableFile
+from tabtta.cli.tables.want import ColumnSpec
 from tabtta.columns.table import Dtype
 
 MISSING = (
@@ -31,7 +31,7 @@ _OTHER_DATE = r"^(\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[ -]\pL{3,9}[ 
 class Converter:
     """Converts the chunks of one table, which has one decimal mark throughout."""
 
-    def __init__(self, source: Source, options: ReadOptions) -> None:
+    def __init__(self, source: TableFile, options: ReadOptions) -> None:
         self._path = source.path
         self._typed = source.typed
         self._point_is_decimal = source.point_is_decimal
@@ -76,7 +76,7 @@ class Converter:
         known = cells.isin([str(level).strip() for level in levels]) | plain.isin(others)
         return bool(2 * counts[known].sum() > counts.sum())
 
-    def frame(self, chunk: Chunk, wants: Mapping[str, Want]) -> pd.DataFrame:
+    def frame(self, chunk: Chunk, wants: Mapping[str, ColumnSpec]) -> pd.DataFrame:
         """The wanted columns. "integer" gives floats if there are gaps or fractions."""
         columns = {name: chunk.table[name].combine_chunks() for name in wants}
         cells = {name: want.cells for name, want in wants.items()}
@@ -174,7 +174,7 @@ class Converter:
             return values.astype(np.int64)
         return values
 
-    def _text(self, chunk: Chunk, name: str, column: pa.Array, want: Want) -> Array:
+    def _text(self, chunk: Chunk, name: str, column: pa.Array, want: ColumnSpec) -> Array:
         as_stored = self._typed and pa.types.is_string(column.type)
         column = column.cast(pa.string())
         encoded = (column if self._typed else column.fill_null("")).dictionary_encode()
@@ -185,7 +185,7 @@ class Converter:
         values: Array = np.array([*labels, np.nan], dtype=object)[codes]
         return values
 
-    def _levels(self, chunk: Chunk, name: str, cells: list[str], want: Want) -> list[Any]:
+    def _levels(self, chunk: Chunk, name: str, cells: list[str], want: ColumnSpec) -> list[Any]:
         """Tidy the cells, except where the model may have met them as they are written."""
         labels = respell(cells, want.levels, self._missing)
         likely, written = set(want.likely), name in self.as_written

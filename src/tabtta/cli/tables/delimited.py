@@ -15,13 +15,13 @@ import pyarrow.csv as arrow_csv
 
 from tabtta.cli.settings import ReadOptions
 from tabtta.cli.tables.layout import HEAD_ROWS, find_header, refuse_totals, without_empty_rows
-from tabtta.cli.tables.source import Chunk, Source, join, rows_per_chunk
+from tabtta.cli.tables.source import Chunk, TableFile, join, rows_per_chunk
 
 MAX_ROW_BYTES = 1 << 20
 _HEAD_CHARACTERS = 2 * MAX_ROW_BYTES
 
 
-class DelimitedSource(Source):
+class DelimitedSource(TableFile):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
         try:

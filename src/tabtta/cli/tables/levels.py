@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 _WHOLE = re.compile(r"0*(\d+?)(\.0+)?")
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from tabtta.cli.settings import ReadOptions
 from tabtta.cli.tables import parquet
 from tabtta.cli.tables.delimited import DelimitedSource
-from tabtta.cli.tables.source import Source
+from tabtta.cli.tables.source import TableFile
 from tabtta.cli.tables.workbook import WorkbookSource
 
 _DELIMITED = (".csv", ".tsv")
 _WORKBOOKS = (".xlsx", ".xlsm")
 
 
-def open_table(path: Path, options: ReadOptions) -> Source:
+def open_table(path: Path, options: ReadOptions) -> TableFile:
     """Open a file, or a folder of Parquet files that are parts of one table."""
     suffix = path.suffix.lower()
     if not path.exists():

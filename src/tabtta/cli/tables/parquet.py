@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tabtta.cli.tables.source import Chunk, Source, rows_per_chunk
+from tabtta.cli.tables.source import Chunk, TableFile, rows_per_chunk
 
 SUFFIXES = (".parquet", ".pq", ".parq")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -43,7 +43,7 @@ class Piece:
                 yield Chunk(pa.table(columns, names=names), rows)
 
 
-class ParquetSource(Source):
+class ParquetSource(TableFile):
     typed = True
     point_is_decimal = True
 

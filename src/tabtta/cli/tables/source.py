@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 
 MAX_COLUMNS = 10_000
 MAX_CELLS_IN_MEMORY = 200_000_000
@@ -28,7 +28,7 @@ class Chunk:
     rows: Array
 
 
-class Source(ABC):
+class TableFile(ABC):
     """An open table."""
 
     typed = False  # whether the format tells text from numbers

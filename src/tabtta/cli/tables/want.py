@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabtta._typing import Array
+from tabtta._utils.typing import Array
 from tabtta.cli.tables.levels import as_category
 from tabtta.columns.table import Dtype, holding
 
 
 @dataclass(frozen=True)
-class Want:
+class ColumnSpec:
     """The type to give a column, and the levels that the model knows for it."""
 
     dtype: Dtype

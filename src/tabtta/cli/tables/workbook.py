@@ -11,12 +11,12 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from tabtta.cli.settings import ReadOptions
 from tabtta.cli.tables.layout import HEAD_ROWS, find_header, refuse_totals, without_empty_rows
-from tabtta.cli.tables.source import Chunk, Source, listing, rows_per_chunk
+from tabtta.cli.tables.source import Chunk, TableFile, listing, rows_per_chunk
 
 MAX_UNPACKED_BYTES = 1 << 29
 
 
-class WorkbookSource(Source):
+class WorkbookSource(TableFile):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         try:
             with zipfile.ZipFile(path) as archive:

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
+from tabtta._utils.files import writing
+from tabtta._utils.text import spreadsheet_safe
 from tabtta.cli.tables.parquet import SUFFIXES
-from tabtta.escaping import spreadsheet_safe
-from tabtta.replacing import writing
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SIGNS = r"[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"

@@ -1,0 +1,1 @@
+"""Increasing maps that give smoothed predictions their scale back."""

@@ -1,0 +1,1 @@
+"""Trees in which the draws are built into the thresholds."""

@@ -1,0 +1,1 @@
+"""The expectation over the noise, in closed form."""

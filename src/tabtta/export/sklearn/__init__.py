@@ -1,0 +1,1 @@
+"""A baked forest as stock scikit-learn objects."""

@@ -1,0 +1,238 @@
+"""Recognising a model's training rows, and a forest's out-of-bag rows."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tabtta._utils.typing import Array
+from tabtta.libraries import lightgbm as from_lightgbm
+from tabtta.libraries import xgboost as from_xgboost
+from tabtta.libraries.base import family
+from tabtta.libraries.reading import read_trees
+from tabtta.libraries.sklearn import members
+from tabtta.trees import evidence
+from tabtta.trees.flat import TreeModel, Trees, UnsupportedModel
+from tabtta.trees.walk import find_leaves
+
+_TREES_COUNTED = 64
+_NODES_COUNTED = 50_000
+_TREES_REPLAYED = 8
+_MOST_CLASSES = 20
+_CONVINCING = 7.0  # nats
+_DOUBTFUL = -2.0
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """One tree's leaves: what the model recorded, and the table's rows by class."""
+
+    recorded: Array
+    by_class: Array
+    features: frozenset[int]
+
+    @property
+    def found(self) -> Array:
+        return np.asarray(self.by_class.sum(axis=1))
+
+
+def trained_on(estimator: Any, X: Any, y: Any, model: TreeModel | None = None) -> bool | None:
+    """Whether `X` holds the rows that the estimator was trained on, in any order.
+
+    None means that the model cannot tell. Rows that it set aside (by subsampling, for early
+    stopping or by zero weight) leave no trace, so further rows in `X` can pass as such. A part of
+    the training rows gives False. `y` only serves to allow for class weights, and may be None.
+    `model` saves reading the estimator again.
+    """
+    try:
+        model = model or read_trees(estimator)
+        features = model.encode(X)
+    except (UnsupportedModel, ValueError):
+        return None
+    if len(features) == 0:
+        return False
+    name = family(estimator)
+    if _is_bagged(estimator) and _bags_match(estimator, model.trees, features):
+        return True
+    tallies = _tallies(estimator, model.trees, features, _classes(y, len(features)))
+    if any((tally.recorded[tally.found == 0] > 0).any() for tally in tallies):
+        return False
+    if name in ("xgboost", "catboost"):
+        return _judge_weights(estimator, model.trees, features, tallies)
+    verdict = _judge_rows(tallies, _samples_uniformly(estimator))
+    if getattr(estimator, "_n_samples", len(features)) != len(features) and name == "forest":
+        # Not the training set, but one that holds it is no holdout either.
+        return None if verdict else False
+    return verdict
+
+
+def out_of_bag(estimator: Any, model: TreeModel, X: Any, y: Any) -> list[Array] | None:
+    """For each tree of a bootstrap forest, the numbers of the rows that it did not draw.
+
+    None unless `X` is verified to be the training rows in their order, and `y` is as long.
+    """
+    if not _is_bagged(estimator):
+        return None
+    features = model.encode(X)
+    if y is not None and len(y) != len(features):
+        return None
+    if not _bags_match(estimator, model.trees, features):
+        return None
+    bags = _bags(estimator, np.arange(model.trees.n_trees))
+    return [np.flatnonzero(~bag).astype(np.int32) for bag in bags]
+
+
+def _is_bagged(estimator: Any) -> bool:
+    return family(estimator) == "forest" and bool(getattr(estimator, "bootstrap", False))
+
+
+def _bags(forest: Any, which: Array) -> Iterator[Array]:
+    """Which rows each tree drew. Asked of the whole forest, all draws would be held at once."""
+    part = copy(forest)
+    for tree in which:
+        part.estimators_ = [forest.estimators_[tree]]
+        bag = np.zeros(forest._n_samples, bool)
+        bag[part.estimators_samples_[0]] = True
+        yield bag
+
+
+def _bags_match(forest: Any, trees: Trees, features: Array) -> bool:
+    """Whether replaying the draws on these rows gives the row count of every leaf."""
+    if len(features) != forest._n_samples:
+        return False
+    # The last trees count too: a warm start may have grown them on other rows.
+    which = np.unique(np.linspace(0, trees.n_trees - 1, _TREES_REPLAYED).astype(np.int64))
+    leaves = find_leaves(trees, features, which) - trees.offsets[which]
+    for tree, reached, bag in zip(which, leaves.T, _bags(forest, which), strict=True):
+        nodes = forest.estimators_[tree].tree_
+        found = np.bincount(reached[bag], minlength=nodes.node_count)
+        if (found != nodes.n_node_samples)[nodes.children_left < 0].any():
+            return False
+    return True
+
+
+def _classes(y: Any, n_rows: int) -> Array:
+    """Each row's class as a number; all zero unless `y` is one column of few values."""
+    from pandas import factorize
+
+    labels = np.asarray(y)
+    if labels.size == n_rows and y is not None:
+        codes, classes = factorize(labels.ravel(), use_na_sentinel=False)
+        if len(classes) <= _MOST_CLASSES:
+            return np.asarray(codes)
+    return np.zeros(n_rows, np.int64)
+
+
+def _tallies(estimator: Any, trees: Trees, features: Array, classes: Array) -> list[_Tally]:
+    assert trees.count is not None
+    name = family(estimator)
+    n_trees = trees.n_trees
+    if name == "xgboost" and _objective(estimator)["name"] != "reg:squarederror":
+        # Only in the first round does every row have the same hessian.
+        n_trees = len(trees.base) // trees.value.shape[1]
+    enough = int(np.searchsorted(trees.offsets, _NODES_COUNTED))
+    which = np.arange(min(n_trees, enough, _TREES_COUNTED))
+    n_classes = int(classes.max()) + 1
+    tallies = []
+    for tree, reached in zip(which, find_leaves(trees, features, which).T, strict=True):
+        start, stop = trees.offsets[tree : tree + 2]
+        recorded = trees.count[start:stop]
+        if name in ("forest", "gradient"):  # their counts in the flat form are weighted
+            single = (
+                members(estimator)[tree] if name == "forest" else estimator.estimators_.flat[tree]
+            )
+            recorded = single.tree_.n_node_samples
+        cells = np.bincount(
+            (reached - start) * n_classes + classes, minlength=(stop - start) * n_classes
+        )
+        is_leaf = trees.left[start:stop] < 0
+        tallies.append(
+            _Tally(
+                recorded[is_leaf].astype(np.float64),
+                cells.reshape(-1, n_classes)[is_leaf],
+                frozenset(trees.feature[start:stop].tolist()),
+            )
+        )
+    return [tally for tally in tallies if len(tally.recorded) > 1]
+
+
+def _pooled(tallies: list[_Tally], measure: Callable[[_Tally], float]) -> float:
+    """Trees split the same rows in like ways, so they count as far fewer than they are."""
+    if not tallies:
+        return 0.0
+    independent = np.sqrt(len({tally.features for tally in tallies}))
+    return float(independent * np.mean([measure(tally) for tally in tallies]))
+
+
+def _judge_rows(tallies: list[_Tally], is_uniform: bool) -> bool | None:
+    if any((tally.recorded > tally.found).any() for tally in tallies):
+        return False
+    if _pooled(tallies, lambda t: evidence.containment(t.recorded, t.found)) > _CONVINCING:
+        return True
+    # LightGBM's goss grows its first trees on all rows, and later ones on a biased draw.
+    tallies = [t for t in tallies if t.recorded.sum() > 0.8 * tallies[0].recorded.sum()]
+    odds = _pooled(tallies, lambda t: evidence.subsample(t.recorded, t.found))
+    if odds > _CONVINCING:
+        return True
+    return False if odds < _DOUBTFUL and is_uniform else None
+
+
+def _judge_weights(
+    estimator: Any, trees: Trees, features: Array, tallies: list[_Tally]
+) -> bool | None:
+    """XGBoost and CatBoost record sums of weights, which are counts only if all weights are one."""
+    closeness = _pooled(tallies, lambda t: evidence.proportionality(t.recorded, t.by_class))
+    if closeness > _CONVINCING:
+        return True
+    if family(estimator) == "xgboost":
+        verdict = _judge_thresholds(estimator, trees, features)
+        if verdict is not None:
+            return verdict
+        has_class_weights = (
+            float(_objective(estimator).get("reg_loss_param", {}).get("scale_pos_weight", 1)) != 1
+        )
+    else:
+        has_class_weights = bool(estimator.get_all_params().get("class_weights"))
+    if all(np.allclose(t.recorded, t.recorded.round(), rtol=1e-6, atol=1e-3) for t in tallies):
+        whole = [_Tally(t.recorded.round(), t.by_class, t.features) for t in tallies]
+        return _judge_rows(whole, is_uniform=True)
+    # With weights by class alone, its own rows would have been proportional.
+    has_enough_leaves = sum(len(t.recorded) for t in tallies) >= 16
+    keeps_most_rows = (getattr(estimator, "subsample", None) or 1) >= 0.7
+    is_far = closeness < 0.5
+    return False if has_class_weights and has_enough_leaves and keeps_most_rows and is_far else None
+
+
+def _judge_thresholds(estimator: Any, trees: Trees, features: Array) -> bool | None:
+    """XGBoost's histogram methods split at values of the training data, whatever the weights."""
+    is_numeric = (trees.feature >= 0) & (trees.category_set < 0)
+    cuts = np.nextafter(trees.threshold[is_numeric].astype(np.float32), np.float32(np.inf))
+    split_on = trees.feature[is_numeric]
+    hits = [np.zeros(0, np.int64)]
+    for j in np.unique(split_on):
+        column = np.sort(features[~np.isnan(features[:, j]), j])
+        if len(column):
+            own = np.unique(cuts[split_on == j])
+            own = own[(own >= column[0]) & (own <= column[-1])]  # it adds cuts beyond the range
+            hits.append(np.searchsorted(column, own, "right") - np.searchsorted(column, own))
+    absent, once = np.bincount(np.concatenate(hits), minlength=2)[:2]
+    # Among values so rare that fresh rows hold them once, they would miss others altogether.
+    if absent == 0 and once >= 30:
+        return True
+    # The exact method splits between values, and a loaded Booster does not know its method.
+    is_histogram = getattr(estimator, "tree_method", "unknown") in (None, "auto", "hist", "approx")
+    return False if absent >= 5 and is_histogram else None
+
+
+def _objective(estimator: Any) -> Any:
+    return from_xgboost.configuration(from_xgboost.booster_of(estimator))["objective"]
+
+
+def _samples_uniformly(estimator: Any) -> bool:
+    if family(estimator) == "lightgbm":
+        parameters = from_lightgbm.booster_of(estimator).params
+        by_class = [k for k in parameters if k.startswith(("pos_", "neg_"))]
+        return all(parameters[k] == 1 for k in by_class)
+    return not _is_bagged(estimator) or getattr(estimator, "_sample_weight", None) is None

@@ -1,0 +1,1 @@
+"""What is fitted: making it, predicting with it, and storing it."""

@@ -1,0 +1,1 @@
+"""What a Pipeline's steps do to each column."""

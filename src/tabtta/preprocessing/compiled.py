@@ -1,0 +1,210 @@
+"""The features of ordinary rows, without running a Pipeline's imputers, scalers and encoders.
+
+Those steps spend milliseconds on checks in every call, and look labels up cell by cell. What they
+do to one column is a table of levels and a few sums, so that is read off them once. A row that
+holds anything else, such as an unseen level or an infinity, is left to the steps themselves.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+
+from tabtta._utils.jit import kernel, ragged, read_only
+from tabtta._utils.typing import Array
+from tabtta.columns.matrix import category_positions
+from tabtta.columns.table import Labels, places_of
+from tabtta.preprocessing.lineage import ENCODERS, FeatureOrigin, Stage
+from tabtta.preprocessing.pipelines import dense
+from tabtta.trees.flat import TreeModel, UnsupportedModel
+
+FILL, ADD, TIMES, OVER = range(4)
+_MAX_TABLE_CELLS = 1 << 22
+
+_Operation = tuple[int, float]
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """Each feature starts as a raw number or a level's entry, and then takes its operations."""
+
+    numbered: list[int]  # the raw columns that are read as numbers
+    labelled: list[tuple[int, dict[Any, int]]]  # and as labels, with each label's level
+    program: tuple[Array, Array, Array, Array, Array, Array]  # as `_compute` takes it
+    encode: Callable[[Any], Array]
+    dtype: "np.dtype[Any]"
+    is_sparse: bool  # whether the steps' own output is
+
+    def __call__(self, numbers: Array, labels: Mapping[int, Labels]) -> tuple[Array, Array]:
+        """The features (features, rows), and the rows for which the steps must give them."""
+        levels = np.empty((len(self.labelled), numbers.shape[1]), np.int32)
+        for lane, (j, known) in enumerate(self.labelled):
+            levels[lane] = places_of(labels[j], known)
+        features = np.empty((len(self.program[0]), numbers.shape[1]), self.dtype)
+        odd = _compute(read_only(numbers), levels, *self.program, features)
+        if self.is_sparse:
+            odd |= np.isnan(features).any(axis=0)  # some models refuse NaN only in sparse input
+        rows = np.flatnonzero(odd)
+        features[:, rows] = 0
+        return np.ascontiguousarray(self.encode(features.T).T), rows
+
+
+def read_shortcut(
+    sources: Sequence[FeatureOrigin], model: TreeModel, output: Any, first: Sequence[int]
+) -> Shortcut:
+    """`output` is any output of the steps. The numbers that are read start with the `first`.
+
+    Raises `UnsupportedModel` unless every step is of a known kind.
+    """
+    if category_positions(output):
+        raise UnsupportedModel("its features are categories")
+    fills, outputs = cache(_fills), cache(_outputs_by_level)
+    numbered = {j: lane for lane, j in enumerate(first)}
+    labelled: dict[tuple[Any, ...], tuple[int, dict[Any, int]]] = {}
+    lanes, entries, operations = [], [], []
+    for source in sources:
+        path = source.path
+        at = next((i for i, stage in enumerate(path) if type(stage.step) in ENCODERS), None)
+        if at is None:
+            lanes.append(numbered.setdefault(source.column, len(numbered)))
+            entries.append(np.zeros(0))
+        else:
+            encoding, before, path = path[at], path[:at], path[at + 1 :]
+            if path and getattr(encoding.step, "dtype", None) in (
+                np.float32,
+                np.float16,
+                "float32",
+            ):
+                raise UnsupportedModel("its later steps may compute in single precision")
+            key = (source.column, encoding.step, encoding.position)
+            if key not in labelled:
+                labelled[key] = len(labelled), _levels(encoding, before, fills)
+            lanes.append(labelled[key][0])
+            n_levels = len(encoding.step.categories_[encoding.position])
+            entries.append(outputs(encoding.step)[:n_levels, encoding.output])
+        operations.append([each for stage in path for each in _operations(stage, fills)])
+
+    flat = np.array([each for chain in operations for each in chain], np.float64).reshape(-1, 2)
+    program = (
+        np.array(lanes), *ragged(entries),
+        flat[:, 0].astype(np.int8), flat[:, 1].copy(), np.cumsum([0, *map(len, operations)]),
+    )  # fmt: skip
+    zeros, is_sparse = model.encode(np.zeros((1, len(sources)))), sparse.issparse(output)
+    if is_sparse and np.isnan(model.encode(sparse.csr_matrix(zeros.shape))).any():
+        raise UnsupportedModel("it tells a stored zero from an absent one")
+    by_column = [(key[0], levels) for key, (_, levels) in labelled.items()]
+    return Shortcut(list(numbered), by_column, program, model.encode, zeros.dtype, is_sparse)
+
+
+def _operations(stage: Stage, fills: Callable[[Any], Array]) -> list[_Operation]:
+    """What a step does to a number, in its own order, so that the result has the same bits."""
+    step, i = stage.step, stage.position
+    kind = type(step)
+    if kind in (SimpleImputer, MissingIndicator) and _gaps(step):
+        return (
+            [(TIMES, 0), (FILL, 1)]
+            if kind is MissingIndicator
+            else [(FILL, fills(step)[stage.output])]
+        )
+    if kind in (StandardScaler, RobustScaler):
+        standard = kind is StandardScaler
+        centre = (step.mean_ if step.with_mean else None) if standard else step.center_
+        centring = [] if centre is None else [(ADD, -centre[i])]
+        return centring + ([] if step.scale_ is None else [(OVER, step.scale_[i])])
+    if kind is MinMaxScaler and not step.clip:
+        return [(TIMES, step.scale_[i]), (ADD, step.min_[i])]
+    if kind is MaxAbsScaler and not getattr(step, "clip", False):
+        return [(OVER, step.scale_[i])]
+    raise UnsupportedModel(f"its step {kind.__name__} is more than a sum")
+
+
+def _levels(
+    encoding: Stage, before: Sequence[Stage], fills: Callable[[Any], Array]
+) -> dict[Any, int]:
+    """For each raw label that the encoder knows, or that is imputed to one, the level."""
+    known = encoding.step.categories_[encoding.position]
+    if known.dtype.kind in "mM":
+        raise UnsupportedModel("its levels are dates")
+    # NaN is a key only as this one object.
+    levels = {x if x == x else np.nan: k for k, x in enumerate(known.tolist()) if x is not pd.NA}
+    for stage in reversed(before):
+        if type(stage.step) is not SimpleImputer or not _gaps(stage.step):
+            raise UnsupportedModel("its levels are computed")
+        filled = levels.get(fills(stage.step)[stage.output], -1)
+        levels |= dict.fromkeys(_gaps(stage.step), filled)
+    return levels
+
+
+def _gaps(imputer: Any) -> tuple[Any, ...]:
+    """The labels that an imputer takes as missing; none if it looks for a code of its own."""
+    marker = imputer.missing_values
+    if marker is pd.NA:
+        return (np.nan, None, pd.NA)
+    return (np.nan,) if isinstance(marker, float) and np.isnan(marker) else ()
+
+
+def _fills(imputer: Any) -> Array:
+    """An imputer's output for a row of gaps."""
+    gaps = np.full((1, imputer.n_features_in_), np.nan)
+    as_objects = pd.api.types.infer_dtype(imputer.statistics_) not in ("floating", "integer")
+    return np.asarray(
+        _quietly(imputer, gaps.astype(object) if as_objects else gaps), object
+    ).ravel()
+
+
+def _outputs_by_level(encoder: Any) -> Array:
+    """An encoder's output for rows whose k-th has every column at its k-th level, or its last."""
+    n_rows = max(map(len, encoder.categories_))
+    if n_rows * len(encoder.get_feature_names_out()) > _MAX_TABLE_CELLS:
+        raise UnsupportedModel("it has too many levels")
+    columns = [known.take(np.arange(n_rows), mode="clip") for known in encoder.categories_]
+    frame = pd.DataFrame({j: pd.Series(x, dtype=x.dtype) for j, x in enumerate(columns)})
+    return dense(_quietly(encoder, frame))
+
+
+def _quietly(step: Any, rows: Any) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # the rows have no column names
+        return step.transform(rows)
+
+
+@kernel
+def _compute(
+    numbers: Array, levels: Array, lanes: Array, entries: Array, entry_starts: Array, kinds: Array,
+    operands: Array, starts: Array, features: Array,
+) -> Array:  # fmt: skip
+    """Fill in the features. Says which rows have an unknown level, or an infinity at any point."""
+    n = features.shape[1]
+    odd, x = np.zeros(n, np.bool_), np.empty(n)
+    for level in levels:
+        for i in range(n):
+            odd[i] |= level[i] < 0
+    for f in range(len(lanes)):
+        by_level = entries[entry_starts[f] : entry_starts[f + 1]]
+        if len(by_level):
+            level = levels[lanes[f]]
+            for i in range(n):
+                x[i] = by_level[np.uint32(max(level[i], 0))]
+        else:
+            number = numbers[lanes[f]]
+            for i in range(n):
+                x[i] = number[i]
+                odd[i] |= np.isinf(number[i])
+        for k in range(starts[f], starts[f + 1]):
+            kind, a = kinds[k], operands[k]
+            for i in range(n):
+                if kind == FILL:
+                    x[i] = a if np.isnan(x[i]) else x[i]
+                else:
+                    x[i] = x[i] + a if kind == ADD else x[i] * a if kind == TIMES else x[i] / a
+                odd[i] |= np.isinf(x[i])
+        out = features[f]
+        for i in range(n):
+            out[i] = x[i]
+    return odd
