@@ -1,4 +1,4 @@
-"""Turning a table into what the tree engines take: the model's features, and the rows' cells."""
+"""Turning a table into what the tree engines take: the model's features, and the rows' bins."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -17,7 +17,7 @@ from tabtta.preprocessing.lineage import FeatureOrigin
 from tabtta.preprocessing.pipelines import transform
 from tabtta.trees.flat import TreeModel, UnsupportedModel
 
-FROZEN = -1
+FIXED = -1
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,18 @@ class Rows:
     """A table as the tree engines take it."""
 
     features: Array  # (features, rows), as the trees compare them
-    cells: Array  # int16 (lanes, rows): a number's cell, 0 for a level, or FROZEN
+    bins: Array  # int16 (lanes, rows): a number's bin, 0 for a level, or FIXED
+
+    @property
+    def cells(self) -> Array:
+        return self.bins
 
     def __len__(self) -> int:
         return int(self.features.shape[1])
 
 
 class RowReader:
-    """Turns tables into `Rows`. Each raw column that can move has one lane of cells."""
+    """Turns tables into `Rows`. Each raw column that can move has one lane of bins."""
 
     def __init__(self, steps: list[Any], model: TreeModel, schema: Schema, columns: Array) -> None:
         self.steps, self.encode, self._named = steps, model.encode, schema.named
@@ -66,7 +70,7 @@ class RowReader:
             pass
 
     def column_by_column(self) -> "RowReader":
-        """A reader for which a gap in one dummy does not freeze the rest of its group.
+        """A reader for which a gap in one dummy does not fix the rest of its group.
 
         An exported forest cannot look across columns, and must predict as the baked one does.
         """
@@ -83,12 +87,12 @@ class RowReader:
         else:
             features = np.ascontiguousarray(self._by_the_steps(table))
             numbers, labels = self._columns(None, table)
-        cells = np.empty((max(1, len(self.lane)), len(table)), np.int16)
+        bins = np.empty((max(1, len(self.lane)), len(table)), np.int16)
         moving = read_only(numbers[: len(self._numbered)])
-        _fill_cells(moving, *self._values, *self._special, self._leader, cells)
+        _fill_bins(moving, *self._values, *self._special, self._leader, bins)
         for variable, j in self._labelled:
-            np.minimum(variable.codes(labels[j]), 0, out=cells[self.lane[j]])
-        return Rows(read_only(features), cells)
+            np.minimum(variable.codes(labels[j]), 0, out=bins[self.lane[j]])
+        return Rows(read_only(features), bins)
 
     def _by_the_steps(self, table: Table) -> Array:
         return self.encode(transform(self.steps, table.native)).T
@@ -115,24 +119,24 @@ class RowReader:
 
 
 @kernel
-def _fill_cells(
+def _fill_bins(
     numbers: Array, values: Array, value_starts: Array, special: Array, special_starts: Array,
-    leader: Array, cells: Array,
+    leader: Array, bins: Array,
 ) -> None:  # fmt: skip
-    """Locate each number. A group of dummies is frozen as a whole if any of them is missing."""
+    """Locate each number. A group of dummies is fixed as a whole if any of them is missing."""
     for lane in range(len(numbers)):
-        x, out = numbers[lane], cells[lane]
+        x, out = numbers[lane], bins[lane]
         known = values[value_starts[lane] : value_starts[lane + 1]]
         if len(known):
             locate(known, x, out)
         for i in range(len(x)):
-            out[i] = (out[i] if len(known) else 0) if np.isfinite(x[i]) else FROZEN
+            out[i] = (out[i] if len(known) else 0) if np.isfinite(x[i]) else FIXED
         for code in special[special_starts[lane] : special_starts[lane + 1]]:
             for i in range(len(x)):
-                out[i] = FROZEN if x[i] == code else out[i]
+                out[i] = FIXED if x[i] == code else out[i]
     for _ in range(2):
         for lane in range(len(numbers)):
             if leader[lane] != lane:
-                own, first = cells[lane], cells[leader[lane]]
+                own, first = bins[lane], bins[leader[lane]]
                 for i in range(len(own)):
                     own[i] = first[i] = min(own[i], first[i])
