@@ -13,7 +13,7 @@ def test_help_imports_nothing_heavy(line):
     imported = {row.split("|")[-1].strip() for row in result.stderr.splitlines()}
     assert "Usage: tabtta" in result.stdout
     assert "typer" in imported
-    assert not imported & {"numpy", "pandas", "pyarrow", "sklearn", "duckdb", "rich"}
+    assert not imported & {"numpy", "pandas", "pyarrow", "sklearn", "clevercsv", "rich"}
 
 
 @pytest.mark.parametrize("name", ["tune", "predict"])

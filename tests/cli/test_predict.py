@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
 
 import tabtta
-from tabtta.cli.tables import delimited, source
+from tabtta.io.tables import delimited, source
 
 FEATURES = ["income", "age", "branch", "job"]
 PREDICT = "predict model.joblib loans.csv --plan plan.json"

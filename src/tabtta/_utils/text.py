@@ -1,11 +1,21 @@
-"""Keeping users' text as text in terminals, charts and spreadsheets."""
+"""Notes for the user, and keeping users' text as text in terminals, charts and spreadsheets."""
 
 import re
 import unicodedata
+import warnings
 
 # Where lists are separated by semicolons or tabs, a spreadsheet starts a new cell after one.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 _INVISIBLE = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")
+
+
+class Note(UserWarning):
+    """Something that the user should know about a run that succeeded."""
+
+
+def note(message: str) -> None:
+    """Keep a message for the end of the run, so that a failure stays one line."""
+    warnings.warn(message, Note, stacklevel=2)
 
 
 def spreadsheet_safe(text: str) -> str:

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import typer
 
+from tabtta._utils.text import Note
 from tabtta.cli import terminal
 from tabtta.cli.app import app
 
@@ -28,7 +29,7 @@ def main(args: Sequence[str] | None = None) -> int:
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
     try:
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("default", terminal.Note)
+            warnings.simplefilter("default", Note)
             # A plan keeps the table's names even for a model that was fitted on an array.
             warnings.filterwarnings("ignore", "X has feature names, but")
             status = app(args, prog_name="tabtta", standalone_mode=False)

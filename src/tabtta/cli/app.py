@@ -7,7 +7,8 @@ from typer import Argument, Exit, Option, Typer
 
 from tabtta import __version__
 from tabtta.cli import flags
-from tabtta.cli.settings import Columns, Noise, ReadOptions, Roles
+from tabtta.cli.noise import Noise
+from tabtta.io.options import Columns, ReadOptions, Roles
 
 # Rich's help pages take longer to import than the rest of the command.
 app = Typer(

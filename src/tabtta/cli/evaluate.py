@@ -10,18 +10,19 @@ from typing import Any
 
 import joblib
 
+from tabtta._utils.files import check_outputs
+from tabtta._utils.text import note
 from tabtta.cli import terminal
-from tabtta.cli.files import check_outputs
-from tabtta.cli.labelled import Labelled, LabelledReader, id_like
-from tabtta.cli.model_types import locating_errors
-from tabtta.cli.noise import noise_params
+from tabtta.cli.noise import Noise, noise_params
 from tabtta.cli.remote import connect
-from tabtta.cli.settings import Noise, ReadOptions, Roles
-from tabtta.cli.tables import ColumnSpec, list_tables, open_table
-from tabtta.cli.tables.source import listing
 from tabtta.evaluation import MODEL_NAMES, Report, evaluate
 from tabtta.evaluation.models import LINEAR_TASKS
 from tabtta.evaluation.report import REPORT_FILES
+from tabtta.io.labelled import Labelled, LabelledReader, id_like
+from tabtta.io.model_frame import locating_errors
+from tabtta.io.options import ReadOptions, Roles
+from tabtta.io.tables import ColumnSpec, list_tables, open_table
+from tabtta.io.tables.source import listing
 
 
 def run(
@@ -85,15 +86,15 @@ def _read(
     source = open_table(path, options)
     reader = LabelledReader(source, options, roles)
     features = reader.other_columns
-    wants = {
+    specs = {
         name: ColumnSpec("string" if name in reader.categorical else "other") for name in features
     }
-    rows = reader.read(reader.load(features), wants)
+    rows = reader.read(reader.load(features), specs)
     declared = {*reader.categorical, *reader.numeric}
     if ids := [name for name in id_like(rows.X) if name not in declared]:
         if len(ids) == rows.X.shape[1]:
             raise ValueError(f"{path} has only columns that look like ids; name them in --numeric")
-        terminal.note(
+        note(
             f"{path}: left out {listing(ids)}, as an id differs in every row and can give the "
             "target away; to use such a column, name it with --numeric or --categorical"
         )

@@ -1,16 +1,31 @@
 """The noise flags as keyword arguments of `wrap`."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+from tabtta.io.options import Flags
 
-from tabtta.cli.settings import Noise
-from tabtta.cli.tables import TableFile
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tabtta.io.tables import TableFile
+
+
+@dataclass(frozen=True)
+class Noise(Flags):
+    """What TTA may do."""
+
+    alpha: float | str = "auto"
+    beta: float | str = "auto"
+    shrinkage: float | str = "auto"
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    special: tuple[str, ...] = ()
 
 
 def noise_params(
-    noise: Noise, source: TableFile, X: pd.DataFrame, spelling: Mapping[str, str]
+    noise: Noise, source: "TableFile", X: "pd.DataFrame", spelling: Mapping[str, str]
 ) -> dict[str, Any]:
     """`spelling` gives X's name for each column of the table that the model uses."""
 
@@ -38,7 +53,7 @@ def noise_params(
     }
 
 
-def _code(text: str, values: pd.Series) -> str | float:
+def _code(text: str, values: "pd.Series") -> str | float:
     if isinstance(next(iter(values.dropna()), 0), str):
         return text
     try:

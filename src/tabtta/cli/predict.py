@@ -7,14 +7,15 @@ from pathlib import Path
 import pyarrow as pa
 
 import tabtta
+from tabtta._utils.files import check_outputs
+from tabtta._utils.text import note
 from tabtta.cli import remote, terminal
-from tabtta.cli.files import check_outputs
-from tabtta.cli.model_files import load_model
-from tabtta.cli.scorer import Scorer
-from tabtta.cli.settings import Columns, ReadOptions
-from tabtta.cli.tables import open_table
-from tabtta.cli.tables.parquet import ParquetSource
-from tabtta.cli.tables.writing import check_format, write_table
+from tabtta.io.model_files import load_model
+from tabtta.io.options import Columns, ReadOptions
+from tabtta.io.scorer import Scorer
+from tabtta.io.tables import open_table
+from tabtta.io.tables.parquet import ParquetSource
+from tabtta.io.tables.writing import check_format, write_table
 
 
 def run(
@@ -57,7 +58,7 @@ def run(
         escaped = write_table(output, counted(parts), verbatim=columns.verbatim)
     terminal.tell(f"wrote {written:,} rows to {output}")
     if escaped:
-        terminal.note(
+        note(
             f"{escaped:,} cells got an apostrophe so that a spreadsheet will not run them as "
             "formulas; give --verbatim or write Parquet to keep them as they are"
         )

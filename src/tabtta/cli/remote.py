@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from tabtta.cli.tables.parquet import ParquetSource, Piece
+from tabtta.io.tables.parquet import ParquetSource, Piece
 from tabtta.plans.dask import as_task
 
 if TYPE_CHECKING:
-    from tabtta.cli.scorer import Scorer
+    from tabtta.io.scorer import Scorer
 
 _PATIENCE_SECONDS = 10
 

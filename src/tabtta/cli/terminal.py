@@ -2,21 +2,13 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+from tabtta._utils.text import printable
+
 _LONGEST_MESSAGE = 700
-
-
-class Note(UserWarning):
-    """Something that the user should know about a run that succeeded."""
-
-
-def note(message: str) -> None:
-    """Keep a message for the end of the run, so that a failure stays one line."""
-    warnings.warn(message, Note, stacklevel=2)
 
 
 def tell(message: str) -> None:
@@ -67,5 +59,5 @@ def progress(
 
 def _one_line(message: str) -> str:
     line = " ".join(part.strip() for part in message.strip().split("\n"))
-    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    line = printable(line)
     return line if len(line) <= _LONGEST_MESSAGE else line[:_LONGEST_MESSAGE] + "..."

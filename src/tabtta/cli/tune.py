@@ -11,21 +11,20 @@ import numpy as np
 import pandas as pd
 
 import tabtta
-from tabtta._utils.files import replacing
+from tabtta._utils.files import check_outputs, replacing
+from tabtta._utils.text import note
 from tabtta.cli import terminal
-from tabtta.cli.dtypes import as_fitted
-from tabtta.cli.files import check_outputs
-from tabtta.cli.labelled import Labelled, LabelledReader, id_like
-from tabtta.cli.lightgbm_levels import with_lightgbm_levels
-from tabtta.cli.model_files import check_export_format, load_model, save_model
-from tabtta.cli.model_types import known_types, locating_errors
-from tabtta.cli.noise import noise_params
-from tabtta.cli.settings import Noise, ReadOptions, Roles
-from tabtta.cli.tables import ColumnSpec, TableFile, open_table
-from tabtta.cli.tables.source import listing
+from tabtta.cli.noise import Noise, noise_params
 from tabtta.evaluation import tuning_report
 from tabtta.evaluation.rows import Task, check_rows
 from tabtta.evaluation.splits import Split, Splitter
+from tabtta.io.labelled import Labelled, LabelledReader, id_like
+from tabtta.io.level_lists import with_lightgbm_levels
+from tabtta.io.model_files import check_export_format, load_model, save_model
+from tabtta.io.model_frame import as_fitted, known_types, locating_errors
+from tabtta.io.options import ReadOptions, Roles
+from tabtta.io.tables import ColumnSpec, TableFile, open_table
+from tabtta.io.tables.source import listing
 from tabtta.libraries.base import is_bare_booster
 from tabtta.libraries.margins import booster_task
 from tabtta.models.hints import input_width, match_names
@@ -54,12 +53,12 @@ def run(
     spelling = _features(model, source, reader)
     chunk = reader.load(list(spelling))
     names = list(spelling.values())
-    wants = dict(zip(spelling, known_types(model, names), strict=True))
-    wants = with_lightgbm_levels(model, names, wants, chunk, reader)
-    wants |= {name: _as_stored(source, name, wants[name]) for name in source.categories & {*wants}}
+    specs = dict(zip(spelling, known_types(model, names), strict=True))
+    specs = with_lightgbm_levels(model, names, specs, chunk, reader)
+    specs |= {name: _as_stored(source, name, specs[name]) for name in source.categories & {*specs}}
     classes = _classes(model)
-    rows = reader.read(chunk, wants, classes)
-    X = as_fitted(model, rows.X.rename(columns=spelling), list(wants.values()))
+    rows = reader.read(chunk, specs, classes)
+    X = as_fitted(model, rows.X.rename(columns=spelling), list(specs.values()))
     y, positive = _as_the_model_labels(rows, classes)
 
     params = {**search, **noise_params(noise, source, X, spelling)}
@@ -68,7 +67,7 @@ def run(
     if rows.time is not None:
         params["cv"] = _forward_folds(rows, y, bool(classes), params["cv"])
     if ids := id_like(X):
-        terminal.note(f"the model uses {listing(ids)}, which differs in every row like an id")
+        note(f"the model uses {listing(ids)}, which differs in every row like an id")
     with (
         terminal.quiet_models(),
         terminal.progress(f"tuning on {table.name}", ""),
@@ -107,13 +106,13 @@ def _features(model: Any, source: TableFile, reader: LabelledReader) -> dict[str
     return spelling
 
 
-def _as_stored(source: TableFile, name: str, want: ColumnSpec) -> ColumnSpec:
+def _as_stored(source: TableFile, name: str, spec: ColumnSpec) -> ColumnSpec:
     """A column that the file stores as a category stays one, unless the model says otherwise."""
-    is_text = all(isinstance(level, str) for level in want.levels) and isinstance(want.gap, float)
-    if not is_text or (want.dtype == "category" and want.levels):
-        return want
+    is_text = all(isinstance(level, str) for level in spec.levels) and isinstance(spec.gap, float)
+    if not is_text or (spec.dtype == "category" and spec.levels):
+        return spec
     stored = source.stored_category(name)
-    return replace(want, dtype="category", levels=(*stored.categories,), ordered=stored.ordered)
+    return replace(spec, dtype="category", levels=(*stored.categories,), ordered=stored.ordered)
 
 
 def _classes(model: Any) -> list[Any]:

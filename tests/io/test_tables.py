@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tabtta.cli.settings import ReadOptions
-from tabtta.cli.tables import ColumnSpec, Converter, list_tables, open_table, source
+from tabtta.io.options import ReadOptions
+from tabtta.io.tables import ColumnSpec, Converter, list_tables, open_table, source
 
 CLEAN = "name,income,age\nJosé,1234.5,30\nAnna,-0.25,41\nJosé,,52\n"
 EXPECTED = pd.DataFrame(
@@ -17,12 +17,12 @@ EXPECTED = pd.DataFrame(
 )
 
 
-def read(path, wants=None, **flags):
+def read(path, specs=None, **flags):
     options = ReadOptions(**flags)
     table = open_table(path, options)
     chunk, converter = table.read(table.names), Converter(table, options)
-    wants = wants or {name: ColumnSpec(converter.infer(chunk, name)) for name in table.names}
-    return converter.frame(chunk, wants)
+    specs = specs or {name: ColumnSpec(converter.infer(chunk, name)) for name in table.names}
+    return converter.frame(chunk, specs)
 
 
 @pytest.fixture
@@ -101,14 +101,14 @@ def test_another_column_can_settle_the_decimal_mark(saved):
 
 
 def test_the_decimal_mark_cannot_change_between_chunks(saved):
-    options, wants = ReadOptions(), {"a": ColumnSpec("float")}
+    options, specs = ReadOptions(), {"a": ColumnSpec("float")}
     first, later = (
         open_table(saved(f"a;b\n{x};1\n", name=f"{x}.csv"), options) for x in ("0,5", "0.5")
     )
     converter = Converter(first, options)
-    converter.frame(first.read(["a"]), wants)
+    converter.frame(first.read(["a"]), specs)
     with pytest.raises(ValueError, match="does not fit the decimal mark"):
-        converter.frame(later.read(["a"]), wants)
+        converter.frame(later.read(["a"]), specs)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_a_doubtful_file_gets_a_message_that_names_the_cause(saved, text, messag
 
 
 def test_flags_settle_dates_titles_and_missing_values(saved):
-    path = saved("TableFile:,bank\nday,n\n01/02/2024,unknown\n03/02/2024,4\n")
+    path = saved("Source:,bank\nday,n\n01/02/2024,unknown\n03/02/2024,4\n")
     frame = read(path, skip=1, date_format="%d/%m/%Y", missing=("Unknown",))
     assert frame["day"][0] == pd.Timestamp("2024-02-01")
     np.testing.assert_array_equal(frame["n"], [np.nan, 4])

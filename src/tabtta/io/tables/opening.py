@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tabtta.cli.settings import ReadOptions
-from tabtta.cli.tables import parquet
-from tabtta.cli.tables.delimited import DelimitedSource
-from tabtta.cli.tables.source import TableFile
-from tabtta.cli.tables.workbook import WorkbookSource
+from tabtta.io.options import ReadOptions
+from tabtta.io.tables import parquet
+from tabtta.io.tables.delimited import DelimitedSource
+from tabtta.io.tables.source import TableFile
+from tabtta.io.tables.workbook import WorkbookSource
 
 _DELIMITED = (".csv", ".tsv")
 _WORKBOOKS = (".xlsx", ".xlsm")

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabtta._utils.typing import Array
-from tabtta.cli.settings import ReadOptions
-from tabtta.cli.tables import numbers
-from tabtta.cli.tables.levels import respell
-from tabtta.cli.tables.source import Chunk, TableFile
-from tabtta.cli.tables.want import ColumnSpec
 from tabtta.columns.table import Dtype
+from tabtta.io.options import ReadOptions
+from tabtta.io.tables import numbers
+from tabtta.io.tables.levels import respell
+from tabtta.io.tables.source import Chunk, TableFile
+from tabtta.io.tables.spec import ColumnSpec
 
 MISSING = (
     *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "none", "\\n"),
@@ -76,10 +76,10 @@ class Converter:
         known = cells.isin([str(level).strip() for level in levels]) | plain.isin(others)
         return bool(2 * counts[known].sum() > counts.sum())
 
-    def frame(self, chunk: Chunk, wants: Mapping[str, ColumnSpec]) -> pd.DataFrame:
+    def frame(self, chunk: Chunk, specs: Mapping[str, ColumnSpec]) -> pd.DataFrame:
         """The wanted columns. "integer" gives floats if there are gaps or fractions."""
-        columns = {name: chunk.table[name].combine_chunks() for name in wants}
-        cells = {name: want.cells for name, want in wants.items()}
+        columns = {name: chunk.table[name].combine_chunks() for name in specs}
+        cells = {name: spec.cells for name, spec in specs.items()}
         written = {
             name: column
             for name, column in columns.items()
@@ -87,25 +87,25 @@ class Converter:
         }
         columns |= self._numbers(chunk, written)
         converted: dict[str, Any] = {}
-        for name, want in wants.items():
+        for name, spec in specs.items():
             column = columns[name]
             if cells[name] == "string":
-                values = self._text(chunk, name, column, want)
+                values = self._text(chunk, name, column, spec)
             elif cells[name] == "boolean":
                 values = self._booleans(chunk, name, column)
             elif cells[name] == "date":
-                values = self._dates_like((*want.levels, want.example)[0], chunk, name, column)
+                values = self._dates_like((*spec.levels, spec.example)[0], chunk, name, column)
             elif cells[name] == "other":
                 values = column.to_pandas()
             else:
-                values = self._stored_numbers(name, column, whole=want.dtype == "integer")
-            if want.complete and (gaps := pd.isna(values)).any():
+                values = self._stored_numbers(name, column, whole=spec.dtype == "integer")
+            if spec.complete and (gaps := pd.isna(values)).any():
                 problem = (
                     "is missing, which the model does not take there; write it as at training, "
                     f"or give --text {name} if the model met it as text"
                 )
                 self.refuse(chunk, name, pa.array(gaps), problem)
-            converted[name] = want.finish(values)
+            converted[name] = spec.finish(values)
         return pd.DataFrame(converted, copy=False)
 
     def _clean(self, text: pa.Array) -> pa.Array:
@@ -174,33 +174,33 @@ class Converter:
             return values.astype(np.int64)
         return values
 
-    def _text(self, chunk: Chunk, name: str, column: pa.Array, want: ColumnSpec) -> Array:
+    def _text(self, chunk: Chunk, name: str, column: pa.Array, spec: ColumnSpec) -> Array:
         as_stored = self._typed and pa.types.is_string(column.type)
         column = column.cast(pa.string())
         encoded = (column if self._typed else column.fill_null("")).dictionary_encode()
         cells = encoded.dictionary.to_pylist()
-        as_stored = as_stored and not any(isinstance(level, pd.Interval) for level in want.levels)
-        labels = cells if as_stored else self._levels(chunk, name, cells, want)
+        as_stored = as_stored and not any(isinstance(level, pd.Interval) for level in spec.levels)
+        labels = cells if as_stored else self._levels(chunk, name, cells, spec)
         codes = encoded.indices.fill_null(len(cells)).to_numpy()
         values: Array = np.array([*labels, np.nan], dtype=object)[codes]
         return values
 
-    def _levels(self, chunk: Chunk, name: str, cells: list[str], want: ColumnSpec) -> list[Any]:
+    def _levels(self, chunk: Chunk, name: str, cells: list[str], spec: ColumnSpec) -> list[Any]:
         """Tidy the cells, except where the model may have met them as they are written."""
-        labels = respell(cells, want.levels, self._missing)
-        likely, written = set(want.likely), name in self.as_written
+        labels = respell(cells, spec.levels, self._missing)
+        likely, written = set(spec.likely), name in self.as_written
         spellings = {*cells, *likely}
         for i, (cell, label) in enumerate(zip(cells, labels, strict=True)):
             text, is_gap = cell.strip(), label is np.nan
             if text.lower() in self._named_missing or not (is_gap or isinstance(label, str)):
                 continue
-            if cell in likely or (written and (text or want.complete)):
+            if cell in likely or (written and (text or spec.complete)):
                 labels[i] = cell
             elif not text or (is_gap and text.startswith("#")):
                 continue
-            elif is_gap and want.complete:
+            elif is_gap and spec.complete:
                 labels[i] = text
-            elif want.unsure and (is_gap or text not in spellings):
+            elif spec.unsure and (is_gap or text not in spellings):
                 other = f"--missing {text} if it means missing" if is_gap else "remove its spaces"
                 problem = (
                     "may be one of the model's levels, which cannot be read; "

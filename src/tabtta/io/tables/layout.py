@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabtta.cli.tables.source import Chunk
+from tabtta.io.tables.source import Chunk
 
 HEAD_ROWS = 200
 ROW_LABELS = "Unnamed: 0"  # what pandas calls the unnamed first column that it and R write

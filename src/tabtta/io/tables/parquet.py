@@ -9,12 +9,12 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from tabtta.cli.tables.source import Chunk, TableFile, rows_per_chunk
+from tabtta.io.tables.source import Chunk, TableFile, rows_per_chunk
 
 SUFFIXES = (".parquet", ".pq", ".parq")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,8 @@ class ParquetSource(TableFile):
             schema = metadata.schema.to_arrow_schema()
             stored = schema.names
             self.categories |= {f.name for f in schema if pa.types.is_dictionary(f.type)}
-            folders = (part.partition("=") for part in file.relative_to(path).parts[:-1])
-            constants = {
-                name: None if value == _HIVE_NULL else unquote(value)
-                for name, equals, value in folders
-                if equals and name not in stored
-            }
+            keys = _partition_keys(file.relative_to(path))
+            constants = {name: value for name, value in keys.items() if name not in stored}
             # pandas and Dask store an unnamed index under such a name.
             own = [n for n in stored if not re.fullmatch(r"__\w*index\w*__", n)] + list(constants)
             names = names or own
@@ -102,6 +98,13 @@ def _parts(folder: Path) -> list[Path]:
         and not any(part.startswith(("_", ".")) for part in file.relative_to(folder).parts)
     ]
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+
+
+def _partition_keys(file: Path) -> dict[str, str | None]:
+    """The values of a file's folders that are named column=value, as text, so that 01 stays 01."""
+    names = [unquote(part.partition("=")[0]) for part in file.parts[:-1] if "=" in part]
+    hive = ds.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
+    return dict.fromkeys(names) | ds.get_partition_keys(hive.parse(file.as_posix()))
 
 
 def _plain(column: pa.Array) -> pa.Array:

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
-from tabtta.cli.settings import ReadOptions
-from tabtta.cli.tables.layout import HEAD_ROWS, find_header, refuse_totals, without_empty_rows
-from tabtta.cli.tables.source import Chunk, TableFile, listing, rows_per_chunk
+from tabtta.io.options import ReadOptions
+from tabtta.io.tables.layout import HEAD_ROWS, find_header, refuse_totals, without_empty_rows
+from tabtta.io.tables.source import Chunk, TableFile, listing, rows_per_chunk
 
 MAX_UNPACKED_BYTES = 1 << 29
 

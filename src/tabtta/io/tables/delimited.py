@@ -1,4 +1,4 @@
-"""CSV and TSV files. DuckDB finds the delimiter, and Arrow streams the cells as text."""
+"""CSV and TSV files. CleverCSV finds the delimiter, and Arrow streams the cells as text."""
 
 import codecs
 import csv
@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
-from tabtta.cli.settings import ReadOptions
-from tabtta.cli.tables.layout import HEAD_ROWS, find_header, refuse_totals, without_empty_rows
-from tabtta.cli.tables.source import Chunk, TableFile, join, rows_per_chunk
+from tabtta.io.options import ReadOptions
+from tabtta.io.tables.layout import HEAD_ROWS, find_header, refuse_totals, without_empty_rows
+from tabtta.io.tables.source import Chunk, TableFile, join, rows_per_chunk
 
 MAX_ROW_BYTES = 1 << 20
 _HEAD_CHARACTERS = 2 * MAX_ROW_BYTES
+_SNIFFED_CHARACTERS = 1 << 16
 
 
 class DelimitedSource(TableFile):
@@ -151,28 +151,12 @@ class DelimitedSource(TableFile):
 
 
 def _sniff_delimiter(lines: Sequence[str]) -> str:
-    import duckdb
+    text = "".join(line for line in lines if line.strip())
+    found = [mark for mark in ",;\t|" if mark in text] or [","]
+    if len(found) == 1:  # most files, which are spared the import
+        return found[0]
+    import clevercsv
 
-    offline: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "threads": 1,
-    }
-    lines = [line for line in lines if line.strip()]
-    with TemporaryDirectory() as folder, duckdb.connect(config=offline) as connection:
-        sample = Path(folder, "sample.csv")
-        sample.write_text("".join(lines), encoding="utf-8")
-        # One ragged row makes the strict sniffer see a single column. The lenient one then finds
-        # the delimiter, so that the row can be named.
-        for lenient in (False, True):
-            try:
-                ((delimiter, width),) = connection.execute(
-                    "SELECT Delimiter, len(Columns) FROM sniff_csv(?, header = true, comment = '', "
-                    "all_varchar = true, ignore_errors = ?)",
-                    [str(sample), lenient],
-                ).fetchall()
-            except duckdb.InvalidInputException:
-                continue
-            if width > 1:
-                return str(delimiter)
-    return ","
+    whole_lines = text.find("\n", _SNIFFED_CHARACTERS) + 1 or len(text)
+    dialect = clevercsv.Sniffer().sniff(text[:whole_lines], delimiters=found)
+    return (dialect and dialect.delimiter) or found[0]

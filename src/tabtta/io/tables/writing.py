@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tabtta._utils.files import writing
 from tabtta._utils.text import spreadsheet_safe
-from tabtta.cli.tables.parquet import SUFFIXES
+from tabtta.io.tables.parquet import SUFFIXES
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SIGNS = r"[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"

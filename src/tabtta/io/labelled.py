@@ -10,14 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tabtta._utils.text import note
 from tabtta._utils.typing import Array
-from tabtta.cli.settings import ReadOptions, Roles
-from tabtta.cli.tables import Chunk, ColumnSpec, Converter, TableFile
-from tabtta.cli.tables.layout import ROW_LABELS
-from tabtta.cli.tables.levels import fold
-from tabtta.cli.tables.source import listing
-from tabtta.cli.terminal import note
 from tabtta.columns.table import Dtype
+from tabtta.io.options import ReadOptions, Roles
+from tabtta.io.tables import Chunk, ColumnSpec, Converter, TableFile
+from tabtta.io.tables.layout import ROW_LABELS
+from tabtta.io.tables.levels import fold
+from tabtta.io.tables.source import listing
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|index|rownames?)$|^id[\W_])|[a-z]I[dD]$")
 _FEWEST_IDS = 20
@@ -68,19 +68,19 @@ class LabelledReader:
     ) -> Labelled:
         """Convert the rows. A feature whose type is "other" gets the one it appears to have."""
         features = list(known)
-        wants = {
-            name: replace(want, dtype=self._infer(chunk, name, want))
-            if want.dtype == "other"
-            else want
-            for name, want in known.items()
+        specs = {
+            name: replace(spec, dtype=self._infer(chunk, name, spec))
+            if spec.dtype == "other"
+            else spec
+            for name, spec in known.items()
         }
         declared = {
             name for name, w in known.items() if w.dtype != "other" or w.likely or w.complete
         }
         declared |= {*self.categorical, *self._source.categories, *self.converter.as_written}
-        text = [name for name in features if wants[name].dtype == "string" and name not in declared]
+        text = [name for name in features if specs[name].dtype == "string" and name not in declared]
         self._report_numbers_in_text(chunk, text)
-        X = self.converter.frame(chunk, self._with_other_numbers(chunk, wants))[features]
+        X = self.converter.frame(chunk, self._with_other_numbers(chunk, specs))[features]
         y = self._labels(chunk, classes)
         labelled = y.notna()
         if not self._roles.skip_unlabelled:
@@ -93,20 +93,20 @@ class LabelledReader:
         weight, groups, time = (self._extra(chunk, f) for f in ("--weight", "--group", "--time"))
         return Labelled(X, y, weight, groups, time, chunk.rows, self._positive(y))
 
-    def _infer(self, chunk: Chunk, name: str, want: ColumnSpec) -> Dtype:
+    def _infer(self, chunk: Chunk, name: str, spec: ColumnSpec) -> Dtype:
         if name in self.numeric:
             return "integer"
         dtype = self.converter.infer(chunk, name)
         written = pa.types.is_string(chunk.table[name].type)
-        if want.complete:
+        if spec.complete:
             # CatBoost hashes a level's text, so 1 and "1" are the same to it, and 01 is not.
             whole = _matches(chunk, name, r"^(0|-?[1-9]\d{0,14})$").all()
             return "integer" if whole and dtype == "integer" else "string"
-        texts = [level for level in want.likely if isinstance(level, str)]
+        texts = [level for level in spec.likely if isinstance(level, str)]
         if written and texts and self.converter.holds_levels(chunk, name, texts):
             return "string"
         if name not in self.categorical:
-            if want.unsure and written and dtype == "integer":
+            if spec.unsure and written and dtype == "integer":
                 self._refuse_leading_zeros(chunk, name)
             return dtype
         # A model that was fitted on integer codes still needs them as numbers; 01 is text.
@@ -130,14 +130,14 @@ class LabelledReader:
             )
 
     def _with_other_numbers(
-        self, chunk: Chunk, wants: dict[str, ColumnSpec]
+        self, chunk: Chunk, specs: dict[str, ColumnSpec]
     ) -> dict[str, ColumnSpec]:
         # The decimals of a target or weight may be all that settles what 1.234 means.
         names = filter(None, (self.target, self._extras.get("--weight")))
         numbers = (name for name in names if self.converter.infer(chunk, name) == "integer")
         return {
             name: ColumnSpec("integer") for name in numbers if name not in self.categorical
-        } | wants
+        } | specs
 
     def _labels(self, chunk: Chunk, classes: Sequence[Any]) -> pd.Series:
         dtype = self.converter.infer(chunk, self.target)
@@ -149,8 +149,8 @@ class LabelledReader:
         if dtype not in ("string", "boolean", "integer", "float"):
             raise ValueError(f"the target {self.target!r} holds neither classes nor numbers")
         # As a label, "None" is a class like "Mild" and "Severe".
-        want = ColumnSpec(dtype, text_classes or ("None", "none", "NONE"))
-        return self.converter.frame(chunk, {self.target: want})[self.target]
+        spec = ColumnSpec(dtype, text_classes or ("None", "none", "NONE"))
+        return self.converter.frame(chunk, {self.target: spec})[self.target]
 
     def _check_labels(self, y: pd.Series) -> None:
         where = f"{self._source.path}: the target {self.target!r}"
@@ -175,17 +175,17 @@ class LabelledReader:
         if name is None:
             return None
         if flag == "--group":
-            want = ColumnSpec("string")
+            spec = ColumnSpec("string")
         elif flag == "--weight":
-            want = ColumnSpec("float")
+            spec = ColumnSpec("float")
         else:
-            want = ColumnSpec(self.converter.infer(chunk, name))
+            spec = ColumnSpec(self.converter.infer(chunk, name))
             # As numbers, 12.2023 would come after 01.2024.
             written = pa.types.is_string(chunk.table[name].type)
             months = written and _matches(chunk, name, r"^\d\d?\.(19|20)\d\d$").all()
-            if months or want.dtype == "string":
-                want = ColumnSpec("date")
-        values = self.converter.frame(chunk, {name: want})[name]
+            if months or spec.dtype == "string":
+                spec = ColumnSpec("date")
+        values = self.converter.frame(chunk, {name: spec})[name]
         self._require(chunk, name, values, f"{flag} needs a value in every row")
         return values
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tabtta._utils.typing import Array
-from tabtta.cli.tables.levels import as_category
 from tabtta.columns.table import Dtype, holding
+from tabtta.io.tables.levels import as_category
 
 
 @dataclass(frozen=True)

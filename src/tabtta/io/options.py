@@ -1,4 +1,4 @@
-"""The flags of a run, grouped by what they settle."""
+"""What the user settles about a run's files, in groups."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -6,7 +6,7 @@ from typing import Any, Self
 
 
 @dataclass(frozen=True)
-class _Flags:
+class Flags:
     @classmethod
     def pick(cls, given: Mapping[str, Any]) -> Self:
         """Take this group's flags from a command's arguments."""
@@ -15,7 +15,7 @@ class _Flags:
 
 
 @dataclass(frozen=True)
-class ReadOptions(_Flags):
+class ReadOptions(Flags):
     """What a file leaves open."""
 
     encoding: str = "utf-8"
@@ -29,7 +29,7 @@ class ReadOptions(_Flags):
 
 
 @dataclass(frozen=True)
-class Roles(_Flags):
+class Roles(Flags):
     """What the columns of a labelled table are for."""
 
     target: str
@@ -44,19 +44,7 @@ class Roles(_Flags):
 
 
 @dataclass(frozen=True)
-class Noise(_Flags):
-    """What TTA may do."""
-
-    alpha: float | str = "auto"
-    beta: float | str = "auto"
-    shrinkage: float | str = "auto"
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    special: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Columns(_Flags):
+class Columns(Flags):
     """What a scored file holds."""
 
     keep: tuple[str, ...] = ()

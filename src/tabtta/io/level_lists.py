@@ -8,22 +8,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tabtta.cli.labelled import LabelledReader
-from tabtta.cli.model_types import may_be_raw
-from tabtta.cli.tables import Chunk, ColumnSpec
-from tabtta.cli.tables.source import listing
+from tabtta.io.labelled import LabelledReader
+from tabtta.io.model_frame import may_be_raw
+from tabtta.io.tables import Chunk, ColumnSpec
+from tabtta.io.tables.source import listing
 from tabtta.models.hints import booster_of, categories_of, family_of, follow_all
 
 
 def with_lightgbm_levels(
     model: Any,
     names: Sequence[str],
-    wants: dict[str, ColumnSpec],
+    specs: dict[str, ColumnSpec],
     chunk: Chunk,
     reader: LabelledReader,
 ) -> dict[str, ColumnSpec]:
-    """`wants` is by the table's names, in the order of the model's `names`."""
-    wants, in_table = dict(wants), list(wants)
+    """`specs` is by the table's names, in the order of the model's `names`."""
+    specs, in_table = dict(specs), list(specs)
     for step, inputs in follow_all(model, names, len(names)).visits:
         if family_of(step) != "lightgbm" or not (lists := booster_of(step).pandas_categorical):
             continue
@@ -41,12 +41,12 @@ def with_lightgbm_levels(
         levels = dict(zip(sorted(found), lists, strict=True)) if found else {}
         for i, name in columns.items() if found else ():
             if i in levels and i in direct:
-                wants[name] = ColumnSpec("category", tuple(levels[i]), ordered=i not in declared)
+                specs[name] = ColumnSpec("category", tuple(levels[i]), ordered=i not in declared)
             elif i in levels:
-                wants[name] = replace(wants[name], likely=(*levels[i],), ordered=i not in declared)
+                specs[name] = replace(specs[name], likely=(*levels[i],), ordered=i not in declared)
             elif i in declared & direct:  # whole numbers, named as categorical at fit
-                wants[name] = ColumnSpec("integer")
-    return wants
+                specs[name] = ColumnSpec("integer")
+    return specs
 
 
 def _candidates(

@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 
 from tabtta._utils.typing import Array
-from tabtta.cli.labelled import find_label
-from tabtta.cli.model_types import known_types, locating_errors
-from tabtta.cli.settings import Columns, ReadOptions
-from tabtta.cli.tables import Chunk, ColumnSpec, Converter, TableFile
-from tabtta.cli.tables.source import listing
 from tabtta.columns.schema import Category, Schema
+from tabtta.io.labelled import find_label
+from tabtta.io.model_frame import known_types, locating_errors
+from tabtta.io.options import Columns, ReadOptions
+from tabtta.io.tables import Chunk, ColumnSpec, Converter, TableFile
+from tabtta.io.tables.source import listing
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Scorer:
     tta: Any
     path: Path
     converter: Converter
-    wants: dict[str, ColumnSpec]  # by the table's names, in the model's order
+    specs: dict[str, ColumnSpec]  # by the table's names, in the model's order
     keep: list[str]
     spread: bool
     cutoff: float | None
@@ -45,19 +45,19 @@ class Scorer:
                 raise ValueError(f"--drop names {needed[0]!r}, which the model needs as input")
         else:
             features = _by_position(source, len(tuned), dropped, keep)
-        wants = dict(zip(features, _wants(tta.schema_, model), strict=True))
+        specs = dict(zip(features, _specs(tta.schema_, model), strict=True))
         positive = _positive(tta, columns)
         converter = Converter(source, options)
         return cls(
-            tta, source.path, converter, wants, keep, columns.spread, columns.cutoff, positive
+            tta, source.path, converter, specs, keep, columns.spread, columns.cutoff, positive
         )
 
     @property
     def needs(self) -> list[str]:
-        return list(dict.fromkeys([*self.wants, *self.keep]))
+        return list(dict.fromkeys([*self.specs, *self.keep]))
 
     def __call__(self, chunk: Chunk) -> pa.Table:
-        frame = self.converter.frame(chunk, self.wants)
+        frame = self.converter.frame(chunk, self.specs)
         X = self._as_tuned(frame)
         with locating_errors(self.path, frame, chunk.rows):
             scores = self._scores(X)
@@ -95,7 +95,7 @@ class Scorer:
         return _named("probability", probabilities, classes) | {"prediction": labels}
 
 
-def _wants(schema: Schema, model: Any) -> Iterator[ColumnSpec]:
+def _specs(schema: Schema, model: Any) -> Iterator[ColumnSpec]:
     """Each column's type at tuning, with the levels that the plan or the model knows."""
     planned = {
         j: (*variable.levels, *variable.special)
@@ -103,17 +103,17 @@ def _wants(schema: Schema, model: Any) -> Iterator[ColumnSpec]:
         if isinstance(variable, Category)
         for j in variable.columns
     }
-    for j, want in enumerate(known_types(model, schema.names)):
+    for j, spec in enumerate(known_types(model, schema.names)):
         column = schema.columns[j]
-        levels = column.categories or tuple(dict.fromkeys((*want.levels, *planned.get(j, ()))))
+        levels = column.categories or tuple(dict.fromkeys((*spec.levels, *planned.get(j, ()))))
         yield replace(
-            want,
+            spec,
             dtype=column.dtype,
             levels=levels,
             example=column.example,
-            storage=want.storage or column.storage,
-            unsure=want.unsure and not levels,
-            likely=(*want.likely, *want.levels),
+            storage=spec.storage or column.storage,
+            unsure=spec.unsure and not levels,
+            likely=(*spec.likely, *spec.levels),
         )
 
 
