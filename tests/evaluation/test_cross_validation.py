@@ -262,10 +262,10 @@ def test_dask_workers_run_the_folds_and_give_the_local_result():
     [
         ({"y": np.zeros(120)}, "one class"),
         ({"y": np.arange(120)}, "120 classes"),
-        ({"y": [None] + ["a"] * 119}, "y is missing in 1 rows"),
+        ({"y": [None] + ["a"] * 119}, "y contains NaN.*row 0"),
         ({"y": [0, 1]}, "X has 120 rows"),
-        ({"X": np.empty((0, 3))}, "X has shape"),
-        ({"sample_weight": -np.ones(120)}, "sample_weight runs from -1"),
+        ({"X": np.empty((0, 3))}, "X is empty"),
+        ({"sample_weight": -np.ones(120)}, "sample_weight must be non-negative"),
         ({"positive": "bad"}, r"use one of \[0, 1\]"),
         ({"task": "regression"}, "estimator does classification"),
         ({"tta": {"rows": "holdout"}}, "tta sets 'rows'"),

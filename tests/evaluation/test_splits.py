@@ -3,14 +3,14 @@ import pandas as pd
 import pytest
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from tabtta.evaluation.rows import check_rows
+from tabtta.columns.data import check_data
 from tabtta.evaluation.splits import Splitter
 
 SPLITTER = Splitter(stratify=True, keep_duplicates_together=True, random_state=23)
 
 
 def rows_with(n, **more):
-    return check_rows(np.arange(n)[:, None], np.arange(n) % 2, "classification", **more)
+    return check_data(np.arange(n)[:, None], np.arange(n) % 2, classify=True, **more)
 
 
 def test_distinct_rows_get_the_articles_folds():
@@ -67,10 +67,10 @@ def test_time_whose_order_is_unclear_is_refused():
     [
         ({"time": np.arange(40) // 20}, 5, "three distinct values"),
         ({"time": np.arange(40)}, KFold(3), "pass cv as a number"),
-        ({"groups": np.arange(40) % 3}, KFold(3), "row or group that it trains on"),
-        ({}, [(np.arange(30), np.arange(20, 40))], "row or group that it trains on"),
+        ({"groups": np.arange(40) % 3}, KFold(3), "group 0 on both sides"),
+        ({}, [(np.arange(30), np.arange(20, 40))], "test rows that do not train"),
         ({}, [(np.arange(0, 40, 2), np.arange(1, 40, 2))], "fold 1 hold one class"),
-        ({}, 1, "cv=1"),
+        ({}, 1, "cv must be a whole number from 2"),
     ],
 )
 def test_folds_that_would_leak_or_cannot_train_are_refused(more, cv, message):

@@ -66,14 +66,14 @@ def test_a_regressor_with_two_targets_is_compared():
     tta = tabtta.wrap(Ridge().fit(X, y), X, y, alpha=0.3, beta=0)
     found = compare(tta, X, y).tables[0].headline("tta")
     assert found.value == pytest.approx(r2_score(y, tta.predict(X)))
-    with pytest.raises(ValueError, match="y has 1 columns but the model predicts 2"):
+    with pytest.raises(ValueError, match="y has 1 columns, but the model predicts 2"):
         compare(tta, X, y[:, 0])
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"cutoff": 0.3}, "needs to know the bad outcome"),
+        ({"cutoff": 0.3}, "needs positive"),
         ({"cutoff": 30, "positive": "bad"}, "not a probability"),
         ({"by": "region"}, "'region' is not a column"),
         ({"by": "debt"}, "500 values and the limit is 200"),

@@ -53,8 +53,11 @@ class ArrayTable(Table):
         return stacked.reshape(self.shape[1], -1).T
 
     def row_identities(self) -> Array:
-        hashes = pd.util.hash_pandas_object(pd.DataFrame(self.native), index=False)
+        hashes = pd.util.hash_pandas_object(self.to_pandas(), index=False)
         return np.asarray(pd.factorize(hashes)[0])
+
+    def to_pandas(self) -> Any:
+        return pd.DataFrame(self.native)
 
 
 class SparseTable(ArrayTable):
@@ -89,6 +92,9 @@ class SparseTable(ArrayTable):
         matrix = self._by_row.astype(np.float64)
         matrix.data = np.nan_to_num(matrix.data, nan=np.pi)
         return ArrayTable(matrix @ directions).row_identities()
+
+    def to_pandas(self) -> Any:
+        return pd.DataFrame(self._dense(self._by_row))
 
     def _like_native(self, matrix: Any) -> Any:
         return type(self.native)(matrix)

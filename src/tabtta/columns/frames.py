@@ -106,6 +106,9 @@ class PandasTable(Table):
     def row_identities(self) -> Array:
         return np.asarray(pd.factorize(pd.util.hash_pandas_object(self.frame, index=False))[0])
 
+    def to_pandas(self) -> Any:
+        return self.native
+
     def _series(self, position: int) -> Any:
         label = self._header[position]
         if isinstance(label, str) and self.frame.columns.is_unique:  # a third of the cost
@@ -125,6 +128,9 @@ class ObjectTable(PandasTable):
 
     def take(self, rows: slice | Array) -> Table:
         return ObjectTable(self.native[rows])
+
+    def to_pandas(self) -> Any:
+        return self.frame.infer_objects()
 
     def stack(self, n_copies: int, changes: Mapping[int, Change]) -> Any:
         stacked = super().stack(n_copies, changes).to_numpy(object)
@@ -180,6 +186,9 @@ class ArrowTable(PandasTable):
 
     def select(self, positions: Sequence[int]) -> Table:
         return ArrowTable(self.native.select(positions))
+
+    def to_pandas(self) -> Any:
+        return self.native.to_pandas()
 
     def stack(self, n_copies: int, changes: Mapping[int, Change]) -> Any:
         import pyarrow as pa

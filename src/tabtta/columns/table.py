@@ -85,6 +85,10 @@ class Table(ABC):
     def row_identities(self) -> Array:
         """A number for each row, by first appearance, that only equal rows share."""
 
+    @abstractmethod
+    def to_pandas(self) -> Any:
+        """The whole table as a dense pandas frame, with the types that pandas would give it."""
+
     def select(self, positions: Sequence[int]) -> "Table":
         """These columns of a table with names."""
         raise NotImplementedError

@@ -3,10 +3,9 @@
 from tabtta._utils.text import printable, spreadsheet_safe
 from tabtta.evaluation import plots
 from tabtta.evaluation.cross_validation import evaluate
-from tabtta.evaluation.models import MODEL_NAMES, make_model
+from tabtta.evaluation.models import MODEL_NAMES, infer_task, make_model
 from tabtta.evaluation.report import Report
 from tabtta.evaluation.rivals import retrain_forest
-from tabtta.evaluation.rows import infer_task
 from tabtta.evaluation.wrappers import compare, tuning_report
 
 __all__ = [

@@ -8,20 +8,29 @@ from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs, parallel_config
+from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from tabtta._utils.typing import Array
+from tabtta.columns.data import LabelledData, check_data, positive_position
+from tabtta.columns.table import as_table
 from tabtta.evaluation import provenance
 from tabtta.evaluation.checkpoints import Checkpoints
 from tabtta.evaluation.fold import Experiment, FoldResult, run_fold
-from tabtta.evaluation.models import LINEAR_TASKS, check_task, date_columns, make_model
+from tabtta.evaluation.models import (
+    LINEAR_TASKS,
+    Task,
+    check_task,
+    date_columns,
+    infer_task,
+    make_model,
+)
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.report import Report
 from tabtta.evaluation.results import Segment, TableResult
-from tabtta.evaluation.rows import Rows, Task, as_pandas, check_rows, infer_task, positive_position
 from tabtta.evaluation.scoring import Predictions, calibration, decisions_changed, score_all
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.models.refit import last_step, unfitted_copy
@@ -71,7 +80,7 @@ def evaluate(
     time : array, optional
         Numbers or dates. Folds then train on earlier rows only, and so does their tuning.
     positive : label, optional
-        Which of two classes the calibration plot shows. No metric depends on it.
+        Which class the calibration plot shows. No metric depends on it.
     rivals : bool
         Also score shrinkage alone, a retrained forest and the recalibrated model.
     keep_duplicates_together : bool
@@ -89,23 +98,25 @@ def evaluate(
     """
     task = _task(estimator, y, task)
     named = isinstance(estimator, str)
-    rows = check_rows(X, y, task, sample_weight, groups, time)
+    if np.shape(y)[1:] == (1,):
+        y = np.ravel(y)
+    X = X.tocsr() if sparse.issparse(X) else X
+    rows = check_data(X, y, sample_weight, groups, time, classify=task == "classification")
     classes = _classes(rows.y) if task == "classification" else np.empty(0)
-    shown_class = positive_position(classes, positive)
+    shown_class = positive_position(classes.tolist(), positive)
     if named:
-        rows = replace(rows, X=as_pandas(rows.X))
+        rows = replace(rows, table=as_table(rows.table.to_pandas()))
     model = make_model(estimator, rows.X, task) if named else unfitted_copy(estimator)
     target = Target.of(model, classes)
     splitter = Splitter(task == "classification", keep_duplicates_together, random_state)
-    experiment = Experiment(model, target, splitter, _wrap_parameters(tta), rivals, named)
+    experiment = Experiment(model, target, splitter, _wrap_parameters(tta, rows), rivals, named)
     splits = splitter.outer(rows, cv)
     data = provenance.fingerprint(rows)
     store = None if checkpoint is None else Checkpoints(checkpoint, experiment, data)
     results = _run_folds(experiment, rows, splits, n_jobs, store, progress)
 
     # A row that a splitter scores twice is still one draw.
-    clusters = np.arange(len(rows)) if rows.groups is None else rows.groups
-    truth = target.encode(rows.y)
+    truth, clusters = target.encode(rows.y), rows.units
     folds = [
         Predictions(truth[test], result.outputs, rows.weight_or_ones[test], clusters[test])
         for (_, test), result in zip(splits, results, strict=True)
@@ -146,7 +157,7 @@ def evaluate(
 
 def _run_folds(
     experiment: Experiment,
-    rows: Rows,
+    rows: LabelledData,
     splits: list[Split],
     n_jobs: int | None,
     store: Checkpoints | None,
@@ -219,11 +230,11 @@ def _classes(y: Array) -> Array:
     return classes
 
 
-def _wrap_parameters(tta: Mapping[str, Any] | None) -> dict[str, Any]:
+def _wrap_parameters(tta: Mapping[str, Any] | None, rows: LabelledData) -> dict[str, Any]:
     params = dict(sorted((tta or {}).items()))
     for name in ("rows", "sample_weight", "groups", "reference"):
         if name in params:
             raise ValueError(f"tta sets {name!r}, which each fold sets for itself; leave it out.")
-    if not isinstance(params.get("cv", 5), int):
+    if not isinstance(rows.checked_cv(params.get("cv", 5)), int):
         raise ValueError(f"tta sets cv={params['cv']!r}; pass a number of inner folds.")
     return params

@@ -10,6 +10,8 @@ from scipy import sparse
 
 from tabtta._utils.typing import Array
 from tabtta.article import predict_with_recipe
+from tabtta.columns.data import LabelledData
+from tabtta.columns.table import as_table
 from tabtta.estimators import wrap
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.results import FoldChoice
@@ -20,7 +22,6 @@ from tabtta.evaluation.rivals import (
     out_of_fold,
     retrain_forest,
 )
-from tabtta.evaluation.rows import Rows, as_pandas
 from tabtta.evaluation.scoring import Predictions
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.preprocessing import pipelines
@@ -46,21 +47,21 @@ class FoldResult:
     choice: FoldChoice
 
 
-def run_fold(experiment: Experiment, rows: Rows, split: Split) -> FoldResult:
+def run_fold(experiment: Experiment, rows: LabelledData, split: Split) -> FoldResult:
     train, X_test = rows.take(split[0]), rows.take(split[1]).X
     everything = experiment.target
     if everything.is_regression:
         return _compare(experiment, train, X_test)
     seen, numbers = np.unique(train.y, return_inverse=True)
     if experiment.number_classes:
-        train = replace(train, y=numbers)
+        train = replace(train, labels=numbers)
     local = replace(everything, classes=np.unique(train.y))
     result = _compare(replace(experiment, target=local), train, X_test)
     outputs = {method: everything.widen(output, seen) for method, output in result.outputs.items()}
     return replace(result, outputs=outputs)
 
 
-def _compare(experiment: Experiment, train: Rows, X_test: Any) -> FoldResult:
+def _compare(experiment: Experiment, train: LabelledData, X_test: Any) -> FoldResult:
     target, params = experiment.target, dict(experiment.tta)
     inner = partial(experiment.splitter.inner, train, params.get("cv", 5))
     if train.time is not None:
@@ -108,7 +109,7 @@ def _compare(experiment: Experiment, train: Rows, X_test: Any) -> FoldResult:
 
 
 def _honest_predictions(
-    tta: Any, model: Any, train: Rows, target: Target, inner: "partial[list[Split]]"
+    tta: Any, model: Any, train: LabelledData, target: Target, inner: "partial[list[Split]]"
 ) -> tuple[Array, Array, Array] | None:
     """Truth, plain outputs and weights on training rows, from the search if there was one."""
     if tta.tuning_predictions_ is not None:
@@ -120,7 +121,7 @@ def _honest_predictions(
     return target.encode(train.y[index]), output, train.weight_or_ones[index]
 
 
-def article_protocol(model: Any, target: Target, train: Rows, X_test: Any) -> Array:
+def article_protocol(model: Any, target: Target, train: LabelledData, X_test: Any) -> Array:
     """The article's protocol: its recipe at its strengths, on the encoded columns."""
     steps, final = pipelines.split(model)
     seen, encoded = pipelines.transform(steps, train.X), pipelines.transform(steps, X_test)
@@ -142,6 +143,6 @@ def _dummies(encoded: Any) -> list[int]:
         return list(np.setdiff1d(np.arange(encoded.shape[1]), others).tolist())
     return [
         position
-        for position, (_, values) in enumerate(as_pandas(encoded).items())
+        for position, (_, values) in enumerate(as_table(encoded).to_pandas().items())
         if pd.api.types.is_numeric_dtype(values) and values.dropna().isin([0, 1]).all()
     ]

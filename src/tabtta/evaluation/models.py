@@ -1,7 +1,7 @@
 """Ready-made models for a raw table."""
 
 from importlib import import_module
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,12 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from tabtta.evaluation.rows import Task, as_pandas
+from tabtta.columns.table import as_table
+
+Task = Literal["classification", "regression"]
 
 MOST_LEVELS = 40
+MOST_INTEGER_CLASSES = 20
 _NUMBERS_IN_OBJECTS = ("boolean", "decimal", "floating", "integer", "mixed-integer-float")
 
 # The module, the classifier and the regressor.
@@ -64,8 +67,23 @@ def make_model(
     name = "linear" if name in LINEAR_TASKS else name
     if name not in _CLASSES:
         raise ValueError(f"Unknown model {name!r}; use one of {', '.join(MODEL_NAMES)}.")
-    prepare = _preprocessing(as_pandas(X), scale=name in ("linear", "mlp"))
+    prepare = _preprocessing(as_table(X).to_pandas(), scale=name in ("linear", "mlp"))
     return Pipeline([("prepare", prepare), ("model", _model(name, task, random_state, n_jobs))])
+
+
+def infer_task(y: Any) -> Task:
+    """Guess the task from the target.
+
+    Text, booleans, categories, any two values and up to 20 whole numbers are classes.
+    """
+    if np.ndim(y) == 2 and np.shape(y)[1] > 1:
+        return "regression"
+    values = pd.Series(y if isinstance(y, pd.Series) else np.ravel(y)).dropna().infer_objects()
+    if not pd.api.types.is_any_real_numeric_dtype(values):
+        return "classification"
+    distinct = values.unique().astype(float)
+    whole = len(distinct) <= MOST_INTEGER_CLASSES and np.all(distinct == np.round(distinct))
+    return "classification" if whole or len(distinct) <= 2 else "regression"
 
 
 def check_task(task: object) -> None:

@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from tabtta._utils.typing import Array
-from tabtta.models.outputs import as_columns, class_positions
+from tabtta.columns.data import class_positions
+from tabtta.models.outputs import as_columns
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,14 @@
 
 import platform
 import sys
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
 import joblib
-import narwhals as nw
 import pandas as pd
 
 import tabtta
-from tabtta.evaluation.rows import Rows, as_pandas
+from tabtta.columns.data import LabelledData
 from tabtta.preprocessing import pipelines
 
 
@@ -26,19 +24,21 @@ def versions(model: Any) -> dict[str, str]:
     return found
 
 
-def fingerprint(rows: Rows) -> str:
+def fingerprint(rows: LabelledData) -> str:
     """A hash of the rows' contents, which does not depend on how a frame is laid out in memory."""
-    if nw.dependencies.is_into_dataframe(rows.X):
-        frame = as_pandas(rows.X)
+    X, y = rows.X, rows.y
+    if rows.table.names is not None:
+        frame = rows.table.to_pandas()
         kinds = [
             (repr(name), str(dtype), repr(list(getattr(dtype, "categories", ()))))
             for name, dtype in frame.dtypes.items()
         ]
         cells = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-        rows = replace(rows, X=(type(rows.X).__module__, repr(kinds), cells))
-    if rows.y.dtype == object:
-        rows = replace(rows, y=pd.util.hash_array(rows.y))
-    return str(joblib.hash(rows))
+        X = (type(X).__module__, repr(kinds), cells)
+    if y.dtype.kind in "OU":
+        y = pd.util.hash_array(y.astype(object))
+    groups = None if rows.groups is None else rows.units
+    return str(joblib.hash((X, y, rows.weight, groups, rows.time)))
 
 
 def describe_model(model: Any) -> dict[str, str]:
@@ -51,7 +51,7 @@ def describe_model(model: Any) -> dict[str, str]:
     return described
 
 
-def describe_rows(rows: Rows) -> dict[str, str]:
+def describe_rows(rows: LabelledData) -> dict[str, str]:
     given = [name for name in ("weight", "groups", "time") if getattr(rows, name) is not None]
     return {"given for each row": ", ".join(["target", *given]), "data hash": fingerprint(rows)}
 

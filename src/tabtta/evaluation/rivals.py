@@ -10,9 +10,9 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_array
 
 from tabtta._utils.typing import Array
+from tabtta.columns.data import LabelledData, check_data
 from tabtta.columns.table import as_table
 from tabtta.evaluation.outputs import Target
-from tabtta.evaluation.rows import Rows, check_rows
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.metrics import METRICS
 from tabtta.models.refit import fit, last_step, unfitted_copy
@@ -34,7 +34,7 @@ def is_forest(model: Any) -> bool:
     return isinstance(last_step(model)[1], _FORESTS)
 
 
-def fit_clone(model: Any, rows: Rows, **final_params: Any) -> Any:
+def fit_clone(model: Any, rows: LabelledData, **final_params: Any) -> Any:
     """Fit a clone on the weighted rows, with `final_params` set on its final estimator."""
     model = unfitted_copy(model)
     if final_params:
@@ -63,7 +63,7 @@ def retrain_forest(
     if not is_forest(model):
         raise TypeError(f"model is a {type(model).__name__}; pass a scikit-learn forest.")
     classifies = is_classifier(model)
-    rows = check_rows(X, y, "classification" if classifies else "regression", sample_weight)
+    rows = check_data(X, y, sample_weight, classify=classifies)
     target = Target.of(model, model.classes_ if classifies else ())
     sizes = list(dict.fromkeys([last_step(model)[1].min_samples_leaf, *leaf_sizes]))
 
@@ -92,7 +92,7 @@ def retrain_forest(
 
 
 def out_of_fold(
-    model: Any, rows: Rows, target: Target, splits: Sequence[Split], **final_params: Any
+    model: Any, rows: LabelledData, target: Target, splits: Sequence[Split], **final_params: Any
 ) -> tuple[Array, Array]:
     """The rows that the folds score, and the outputs there of clones that have not seen them."""
     outputs = [

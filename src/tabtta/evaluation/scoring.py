@@ -108,7 +108,7 @@ def decisions_changed(predictions: Predictions, target: Target) -> float | None:
 
 
 def calibration(
-    predictions: Predictions, target: Target, positive: int, bins: int = 10
+    predictions: Predictions, target: Target, positive: int | None, bins: int = 10
 ) -> tuple[tuple[Calibration, ...], str]:
     """Calibration curves of the plain model and TTA, and what they are curves of."""
     if not target.has_losses or not predictions.weight.any():
@@ -120,7 +120,7 @@ def calibration(
         if target.is_regression:
             predicted, observed = output[:, 0], kept.y[:, 0]
             subject = "target" if output.shape[1] == 1 else "first target"
-        elif len(target.classes) == 2:
+        elif positive is not None:
             predicted, observed = output[:, positive], kept.y == positive
             subject = f"rate of class {target.classes[positive]}"
         else:

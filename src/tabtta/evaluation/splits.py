@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import check_cv
 
 from tabtta._utils.typing import Array
+from tabtta.columns.data import LabelledData
 from tabtta.columns.folds import make_folds
-from tabtta.evaluation.rows import Rows
 
 Split = tuple[Array, Array]
 
@@ -23,14 +21,14 @@ class Splitter:
     keep_duplicates_together: bool
     random_state: int
 
-    def outer(self, rows: Rows, cv: Any) -> list[Split]:
-        if isinstance(cv, Integral):
+    def outer(self, rows: LabelledData, cv: Any) -> list[Split]:
+        if isinstance(cv := rows.checked_cv(cv), int):
             # The first fold trains on two time values, so that its tuning can look forward too.
-            splits = self._split(rows, int(cv), lead=2)
+            splits = self._split(rows, cv, lead=2)
         elif rows.time is not None:
             raise ValueError("With time, the folds are made here; pass cv as a number of folds.")
         else:
-            splits = _given(rows, cv)
+            splits = cv
         if not splits:
             raise ValueError(
                 "time leaves no fold that looks forward; it needs three distinct values or more "
@@ -44,24 +42,20 @@ class Splitter:
                 )
         return splits
 
-    def inner(self, rows: Rows, n_splits: int) -> list[Split]:
+    def inner(self, rows: LabelledData, n_splits: int) -> list[Split]:
         """The inner folds that can be trained on, which may be none."""
-        units = len(rows) if rows.groups is None else len(np.unique(rows.groups))
-        if rows.time is None and units < n_splits:
+        if rows.time is None and rows.units.max() + 1 < n_splits:
             return []
         splits = self._split(rows, n_splits, lead=1)
         return [split for split in splits if self._can_train(rows, split[0])]
 
-    def _split(self, rows: Rows, n_splits: int, lead: int) -> list[Split]:
-        if not 2 <= n_splits <= len(rows) and (rows.time is None or n_splits < 2):
-            raise ValueError(
-                f"cv={n_splits} does not suit {len(rows):,} rows; "
-                "use two folds or more, and no more folds than rows."
-            )
+    def _split(self, rows: LabelledData, n_splits: int, lead: int) -> list[Split]:
+        if n_splits > len(rows) and rows.time is None:
+            raise ValueError(f"cv={n_splits} does not suit {len(rows):,} rows; use fewer folds.")
         if rows.time is not None:
-            return forward_folds(rows.time, n_splits, lead, rows.groups)
+            return forward_folds(rows.time, n_splits, lead, rows.units)
         return make_folds(
-            rows.X,
+            rows.table,
             rows.y,
             n_splits=n_splits,
             stratify=self.stratify,
@@ -70,12 +64,12 @@ class Splitter:
             random_state=self.random_state,
         )
 
-    def _can_train(self, rows: Rows, train: Array) -> bool:
+    def _can_train(self, rows: LabelledData, train: Array) -> bool:
         labels = rows.y[train][rows.weight_or_ones[train] > 0]
         return len(np.unique(labels) if self.stratify else labels) >= 2
 
 
-def forward_folds(time: Array, n_splits: int, lead: int, groups: Array | None) -> list[Split]:
+def forward_folds(time: Array, n_splits: int, lead: int, groups: Array) -> list[Split]:
     """Cut time into blocks of about equal rows, and score each after training on all before it.
 
     A time value is never split and the first block holds `lead` values at least, so few values
@@ -91,23 +85,7 @@ def forward_folds(time: Array, n_splits: int, lead: int, groups: Array | None) -
     splits = []
     for start, stop in pairwise([*starts[1:], len(counts)]):
         train, test = period < start, (period >= start) & (period < stop)
-        if groups is not None:
-            train &= ~np.isin(groups, groups[test])
+        train &= ~np.isin(groups, groups[test])
         if train.any():
             splits.append((np.flatnonzero(train), np.flatnonzero(test)))
-    return splits
-
-
-def _given(rows: Rows, cv: Any) -> list[Split]:
-    positions = np.arange(len(rows))
-    splits = [
-        (positions[train], positions[test])
-        for train, test in check_cv(cv).split(rows.X, rows.y, rows.groups)
-    ]
-    units = positions if rows.groups is None else rows.groups
-    if not splits or any(not len(b) or np.isin(units[b], units[a]).any() for a, b in splits):
-        raise ValueError(
-            "cv has an empty fold, or one that scores a row or group that it trains on; "
-            "pass folds whose two sides are apart."
-        )
     return splits

@@ -3,11 +3,12 @@
 from numbers import Real
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from tabtta._utils.typing import Array
+from tabtta.columns.data import check_data, per_row, positive_position
+from tabtta.columns.table import Table, as_table
 from tabtta.evaluation import provenance
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.report import Report
@@ -20,7 +21,6 @@ from tabtta.evaluation.results import (
     Segment,
     TableResult,
 )
-from tabtta.evaluation.rows import check_rows, column, positive_position
 from tabtta.evaluation.scoring import (
     Predictions,
     calibration,
@@ -60,27 +60,22 @@ def compare(
         What the report calls the table.
     """
     target = _target(tta)
-    shown_class = positive_position(target.classes, positive)
     if cutoff is not None:
-        _check_cutoff(cutoff, target, positive)
+        _check_cutoff(cutoff, target)
+    shown_class = positive_position(target.classes.tolist(), positive, cutoff)
     if isinstance(by, str):
-        X, by = _pop_column(X, by, getattr(tta, "feature_names_in_", None))
-    rows = check_rows(
-        X, y, "regression" if target.is_regression else "classification", sample_weight
-    )
-    members = {} if by is None else _members(column(by, "by", len(rows)))
-    truth = target.encode(rows.y)
+        X, by = _pop_column(as_table(X), by, getattr(tta, "feature_names_in_", None))
+    if np.shape(y)[1:] == (1,):
+        y = np.ravel(y)
+    rows = check_data(X, y, sample_weight, classify=not target.is_regression)
+    members = {} if by is None else _members(by, len(rows))
     outputs = {"plain": target.predict(tta.plain_, rows.X), "tta": target.predict(tta, rows.X)}
-    if target.is_regression and truth.shape != outputs["plain"].shape:
-        raise ValueError(
-            f"y has {truth.shape[1]} columns but the model predicts {outputs['plain'].shape[1]}; "
-            "pass one for each output."
-        )
+    truth = rows.for_model(target.classes.tolist() or None, outputs["plain"].shape[1]).target
     everyone = Predictions(truth, outputs, rows.weight_or_ones, np.arange(len(rows)))
 
     def segment(label: str | None, part: Predictions) -> Segment:
         scores = score_all(part, target)
-        if cutoff is None:
+        if cutoff is None or shown_class is None:
             return Segment(label, len(part.y), scores, decisions_changed(part, target))
         return Segment(label, len(part.y), scores, *_at_cutoff(part, cutoff, shown_class))
 
@@ -105,7 +100,7 @@ def compare(
 def tuning_report(tta: Any, name: str = "table", *, positive: Any = None) -> Report:
     """What a fitted wrapper chose, with the gain that it estimates from its own tuning rows."""
     target, summary = _target(tta), tta.summary()
-    shown_class = positive_position(target.classes, positive)
+    shown_class = positive_position(target.classes.tolist(), positive)
     curves: tuple[Calibration, ...] = ()
     subject, n_rows = "", 0
     if tta.tuning_predictions_ is not None:
@@ -148,30 +143,26 @@ def _settings(tta: Any) -> dict[str, str]:
     return described | {"TTA parameters": provenance.describe_parameters(params)}
 
 
-def _check_cutoff(cutoff: Any, target: Target, positive: Any) -> None:
-    labels = target.classes.tolist()
-    if len(labels) != 2 or target.method != "predict_proba":
+def _check_cutoff(cutoff: Any, target: Target) -> None:
+    if len(target.classes) != 2 or target.method != "predict_proba":
         raise ValueError("cutoff needs a model with probabilities of two classes; leave it out.")
     if not isinstance(cutoff, Real) or not 0 <= float(cutoff) <= 1:
         raise ValueError(f"cutoff={cutoff!r} is not a probability; pass a number from 0 to 1.")
-    # By sorted order, "good" would be taken for the bad outcome.
-    if positive is None and labels not in ([0, 1], [-1, 1]):
-        raise ValueError(
-            f"cutoff needs to know the bad outcome; pass positive= with one of {labels}."
-        )
 
 
-def _pop_column(X: Any, name: str, features: Array | None) -> tuple[Any, Array]:
+def _pop_column(table: Table, name: str, features: Array | None) -> tuple[Table, pd.Series]:
     """The table without the column, unless the model uses it; and the column."""
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame) or name not in frame.columns:
+    if name not in (names := table.names or ()):
         raise ValueError(f"by={name!r} is not a column of X; name one, or pass an array.")
-    unused = features is not None and name not in features
-    return frame.drop(name).to_native() if unused else X, frame[name].to_pandas()
+    column = table.select([names.index(name)]).to_pandas().iloc[:, 0]
+    if features is not None and name not in features:
+        table = table.select([j for j, other in enumerate(names) if other != name])
+    return table, column
 
 
-def _members(by: pd.Series) -> dict[str, Array]:
-    codes, values = pd.factorize(by, sort=True)
+def _members(by: Any, n_rows: int) -> dict[str, Array]:
+    array = per_row("by", by, n_rows)
+    codes, values = pd.factorize(by if isinstance(by, pd.Series) else pd.Series(array), sort=True)
     if len(values) > MOST_SEGMENTS:
         raise ValueError(
             f"by has {len(values):,} values and the limit is {MOST_SEGMENTS}; group it into bands."
