@@ -120,3 +120,7 @@ METRICS = {
     "r2": Metric("R²", 1, _r2),
     "rmse": Metric("RMSE", -1, _rmse),
 }
+
+
+def metric_label(metric: str) -> str:
+    return METRICS[metric].label if metric in METRICS else metric

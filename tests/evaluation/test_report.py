@@ -11,8 +11,15 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from tabtta.evaluation import Report, plots, spreadsheet_safe
-from tabtta.evaluation.results import METHODS, Estimate, FoldChoice, Score, Segment, TableResult
+from tabtta.evaluation import Report, spreadsheet_safe
+from tabtta.evaluation.report.results import (
+    METHODS,
+    Estimate,
+    FoldChoice,
+    Score,
+    Segment,
+    TableResult,
+)
 from tabtta.summary import ColumnChange, Curve, Gain, Summary
 
 HOSTILE = "=$\\x$<script>[b]\x1b[2J"
@@ -134,7 +141,7 @@ def test_formulas_are_disarmed_and_other_text_is_kept(text, safe):
 
 
 def test_2000_widths_give_a_chart_of_one_page():
-    figure = plots.plot_widths(summary([f"${k}^$" for k in range(2000)]))
+    figure = summary([f"${k}^$" for k in range(2000)]).plot_widths()
     figure.draw_without_rendering()
     named, profile = figure.axes
     assert [label.get_text() for label in named.get_yticklabels()[:2]] == ["$1999^$", "$1998^$"]
@@ -143,17 +150,17 @@ def test_2000_widths_give_a_chart_of_one_page():
 
 
 def test_strength_plot_shows_the_curve_or_says_that_there_is_none():
-    lines = plots.plot_strengths(summary()).axes[0].lines
+    lines = summary().plot_strengths().axes[0].lines
     assert [0, 0.01, -0.01] in [list(line.get_ydata()) for line in lines]
-    empty = plots.plot_strengths(replace(summary(), curves=(), gain=None))
+    empty = replace(summary(), curves=(), gain=None).plot_strengths()
     assert empty.texts[0].get_text() == "No search was run."
 
 
 def test_plotting_loads_late_and_leaves_pyplot_alone():
     script = (
-        "import sys; from types import SimpleNamespace; from tabtta.evaluation import plots\n"
+        "import sys; from types import SimpleNamespace; from tabtta import Report, Summary\n"
         "assert not {'matplotlib', 'jinja2'} & set(sys.modules)\n"
-        "plots.plot_widths(SimpleNamespace(changed=()))\n"
+        "Summary.plot_widths(SimpleNamespace(changed=()))\n"
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,7 +1,6 @@
 """Comparing a model with and without TTA."""
 
 from tabtta._utils.text import printable, spreadsheet_safe
-from tabtta.evaluation import plots
 from tabtta.evaluation.cross_validation import evaluate
 from tabtta.evaluation.models import MODEL_NAMES, infer_task, make_model
 from tabtta.evaluation.report import Report
@@ -15,7 +14,6 @@ __all__ = [
     "evaluate",
     "infer_task",
     "make_model",
-    "plots",
     "printable",
     "retrain_forest",
     "spreadsheet_safe",

@@ -14,7 +14,7 @@ import numpy as np
 from tabtta._utils.files import replacing
 from tabtta.evaluation.fold import Experiment, FoldResult
 from tabtta.evaluation.provenance import versions
-from tabtta.evaluation.results import FoldChoice
+from tabtta.evaluation.report.results import FoldChoice
 from tabtta.evaluation.splits import Split
 from tabtta.summary import ColumnChange
 

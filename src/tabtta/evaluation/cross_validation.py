@@ -30,7 +30,7 @@ from tabtta.evaluation.models import (
 )
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.report import Report
-from tabtta.evaluation.results import Segment, TableResult
+from tabtta.evaluation.report.results import Segment, TableResult
 from tabtta.evaluation.scoring import Predictions, calibration, decisions_changed, score_all
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.models.refit import last_step, unfitted_copy

@@ -14,7 +14,7 @@ from tabtta.columns.data import LabelledData
 from tabtta.columns.table import as_table
 from tabtta.estimators import wrap
 from tabtta.evaluation.outputs import Target
-from tabtta.evaluation.results import FoldChoice
+from tabtta.evaluation.report.results import FoldChoice
 from tabtta.evaluation.rivals import (
     fit_clone,
     fit_recalibration,

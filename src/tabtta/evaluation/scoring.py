@@ -8,7 +8,7 @@ import numpy as np
 
 from tabtta._utils.typing import Array
 from tabtta.evaluation.outputs import Target
-from tabtta.evaluation.results import Calibration, Estimate, Score
+from tabtta.evaluation.report.results import Calibration, Estimate, Score
 from tabtta.metrics import METRICS, Metric, half_width
 from tabtta.models.outputs import as_columns
 

@@ -12,7 +12,7 @@ from tabtta.columns.table import Table, as_table
 from tabtta.evaluation import provenance
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.report import Report
-from tabtta.evaluation.results import (
+from tabtta.evaluation.report.results import (
     Applicants,
     Approvals,
     Calibration,

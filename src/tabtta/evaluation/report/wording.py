@@ -3,8 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from tabtta.evaluation.results import AVERAGINGS, METHODS, Estimate, Segment, TableResult, tally
-from tabtta.metrics import METRICS
+from tabtta.evaluation.report.results import (
+    AVERAGINGS,
+    METHODS,
+    Estimate,
+    Segment,
+    TableResult,
+    tally,
+)
+from tabtta.metrics import metric_label
 
 ABSENT = "-"
 _PAIR = ("plain", "TTA", "gain [95% interval]")
@@ -23,10 +30,6 @@ class Grid:
     title: str
     header: list[str]
     rows: list[list[Cell]]
-
-
-def metric_label(metric: str) -> str:
-    return METRICS[metric].label if metric in METRICS else metric
 
 
 def number(value: float | None, sign: str = "", like: float | None = None) -> str:

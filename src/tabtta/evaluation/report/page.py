@@ -12,9 +12,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from tabtta._utils.text import printable
-from tabtta.evaluation import plots, wording
-from tabtta.evaluation.results import FoldChoice, TableResult
-from tabtta.evaluation.wording import Cell, Grid
+from tabtta.evaluation.report import plots, wording
+from tabtta.evaluation.report.results import FoldChoice, TableResult
+from tabtta.evaluation.report.wording import Cell, Grid
 from tabtta.summary import ColumnChange
 
 
@@ -31,7 +31,7 @@ class _Strength:
 
 def render(tables: tuple[TableResult, ...]) -> str:
     environment = Environment(
-        loader=PackageLoader("tabtta.evaluation"),
+        loader=PackageLoader("tabtta.evaluation.report"),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),

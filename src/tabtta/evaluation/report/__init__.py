@@ -15,8 +15,8 @@ import pandas as pd
 
 from tabtta._utils.files import replacing
 from tabtta._utils.text import printable, spreadsheet_safe
-from tabtta.evaluation import plots, text, wording
-from tabtta.evaluation.results import AVERAGINGS, Averaging, TableResult, tally
+from tabtta.evaluation.report import plots, text, wording
+from tabtta.evaluation.report.results import AVERAGINGS, Averaging, TableResult, tally
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,7 +83,7 @@ class Report:
 
     def to_html(self, path: str | PathLike[str] | None = None) -> str:
         """One page that needs no other file and runs no script; also written to `path`."""
-        from tabtta.evaluation.page import render
+        from tabtta.evaluation.report.page import render
 
         page = render(self.tables)
         if path is not None:

@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tabtta._utils.text import printable
-from tabtta.evaluation import wording
-from tabtta.evaluation.results import TableResult
-from tabtta.evaluation.wording import Grid
+from tabtta.evaluation.report import wording
+from tabtta.evaluation.report.results import TableResult
+from tabtta.evaluation.report.wording import Grid
 
 WIDTH = 100
 _NAME_WIDTH = 28
