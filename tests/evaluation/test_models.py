@@ -36,12 +36,13 @@ def awkward_table():
 def test_every_model_fits_a_raw_table(name, task):
     X, y = awkward_table(), np.arange(N) % 2
     model = make_model(name, X, task)
-    rounds = {"n_estimators", "max_iter"} & set(model[-1].get_params())
-    model[-1].set_params(**dict.fromkeys(rounds, 5))
+    final = getattr(model, "estimator", model)[-1]
+    rounds = {"n_estimators", "max_iter"} & set(final.get_params())
+    final.set_params(**dict.fromkeys(rounds, 5))
     assert is_classifier(model) == (task == "classification")
     assert np.isfinite(model.fit(X, y).predict(X)).all()
     # Five numbers and four columns of three levels; the date is left out.
-    assert model[0].transform(X).shape == (N, 5 + 4 * 3)
+    assert getattr(model, "best_estimator_", model)[0].transform(X).shape == (N, 5 + 4 * 3)
 
 
 def test_the_perceptron_reaches_a_target_in_large_units():

@@ -24,6 +24,7 @@ from tabtta.evaluation.rivals import (
 )
 from tabtta.evaluation.scoring import Predictions
 from tabtta.evaluation.splits import Split, Splitter
+from tabtta.evaluation.tuned_lightgbm import TunedLightGBM
 from tabtta.preprocessing import pipelines
 
 _STRENGTHS = ("alpha", "beta", "shrinkage")
@@ -70,7 +71,10 @@ def _compare(experiment: Experiment, train: LabelledData, X_test: Any) -> FoldRe
         else:
             params |= {name: 0 for name in _STRENGTHS if isinstance(params.get(name, "auto"), str)}
 
-    model = fit_clone(experiment.model, train)
+    model = experiment.model
+    if isinstance(model, TunedLightGBM):  # its folds must respect groups and time too
+        model = model.choose(train, experiment.splitter.inner(train, model.cv))
+    model = fit_clone(model, train)
 
     def tune(**changes: Any) -> Any:
         rows = {"sample_weight": train.weight, "groups": train.groups, "rows": "train"}

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from tabtta.columns.table import as_table
+from tabtta.evaluation.tuned_lightgbm import TunedLightGBM
 
 Task = Literal["classification", "regression"]
 
@@ -30,6 +31,7 @@ _CLASSES = {
         "HistGradientBoostingRegressor",
     ),
     "lightgbm": ("lightgbm", "LGBMClassifier", "LGBMRegressor"),
+    "tuned-lightgbm": ("lightgbm", "LGBMClassifier", "LGBMRegressor"),
     "xgboost": ("xgboost", "XGBClassifier", "XGBRegressor"),
     "linear": ("sklearn.linear_model", "LogisticRegression", "Ridge"),
     "mlp": ("sklearn.neural_network", "MLPClassifier", "MLPRegressor"),
@@ -54,12 +56,13 @@ class ScaledMLPRegressor(MLPRegressor):
 
 def make_model(
     name: str, X: Any, task: Task, *, random_state: int = 1, n_jobs: int | None = None
-) -> Pipeline:
+) -> Any:
     """An unfitted Pipeline that imputes and encodes the columns of `X`, then runs a model.
 
     Numbers and booleans get their median where missing. Other columns are one-hot encoded, with
     the rarest levels merged beyond 40. Dates and durations are left out. `name` is one of
-    `MODEL_NAMES`; "logistic" and "ridge" stand for "linear".
+    `MODEL_NAMES`; "logistic" and "ridge" stand for "linear". For "tuned-lightgbm" the Pipeline is
+    inside a search, whose `best_estimator_` it becomes.
     """
     check_task(task)
     if LINEAR_TASKS.get(name, task) != task:
@@ -68,7 +71,8 @@ def make_model(
     if name not in _CLASSES:
         raise ValueError(f"Unknown model {name!r}; use one of {', '.join(MODEL_NAMES)}.")
     prepare = _preprocessing(as_table(X).to_pandas(), scale=name in ("linear", "mlp"))
-    return Pipeline([("prepare", prepare), ("model", _model(name, task, random_state, n_jobs))])
+    model = Pipeline([("prepare", prepare), ("model", _model(name, task, random_state, n_jobs))])
+    return TunedLightGBM(model) if name == "tuned-lightgbm" else model
 
 
 def infer_task(y: Any) -> Task:
@@ -109,6 +113,7 @@ def _model(name: str, task: Task, random_state: int, n_jobs: int | None) -> Any:
         "forest": {"n_estimators": 500, "n_jobs": n_jobs},
         "extra-trees": {"n_estimators": 500, "n_jobs": n_jobs},
         "lightgbm": {"verbose": -1, "n_jobs": n_jobs},
+        "tuned-lightgbm": {"verbose": -1, "n_jobs": n_jobs},
         "xgboost": {"n_jobs": n_jobs},
         "linear": {"max_iter": 1000},
         "mlp": {"max_iter": 500, "early_stopping": True},

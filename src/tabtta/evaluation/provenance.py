@@ -10,12 +10,14 @@ import pandas as pd
 
 import tabtta
 from tabtta.columns.data import LabelledData
+from tabtta.evaluation.tuned_lightgbm import CANDIDATES, TunedLightGBM
 from tabtta.preprocessing import pipelines
 
 
 def versions(model: Any) -> dict[str, str]:
     """The versions of Python, of the numeric libraries and of the model's own."""
     model = model[0] if isinstance(model, list) else model
+    model = model.estimator if isinstance(model, TunedLightGBM) else model
     found = {"tabtta": tabtta.__version__, "Python": platform.python_version()}
     found |= {name: version(name) for name in ("scikit-learn", "numpy", "scipy", "pandas", "numba")}
     library = pipelines.library(pipelines.split(model)[1])
@@ -44,6 +46,11 @@ def fingerprint(rows: LabelledData) -> str:
 def describe_model(model: Any) -> dict[str, str]:
     if isinstance(model, list):
         return {"fold models": str(len(model))} | describe_model(model[0])
+    if isinstance(model, TunedLightGBM) and not hasattr(model, "best_estimator_"):
+        search = (
+            f"the best of {len(CANDIDATES)} candidates, stopped early, by {model.cv} inner folds"
+        )
+        return describe_model(model.estimator) | {"model tuning": search}
     steps, final = pipelines.split(model)
     described = {"model": _one_line(final)}
     if steps:
