@@ -15,6 +15,7 @@ CLEAN = "name,income,age\nJosé,1234.5,30\nAnna,-0.25,41\nJosé,,52\n"
 EXPECTED = pd.DataFrame(
     {"name": ["José", "Anna", "José"], "income": [1234.5, -0.25, np.nan], "age": [30, 41, 52]}
 )
+DAYS = "2024-01-01,x\n2024-01-02,x\n2024-01-03,x\n"
 
 
 def read(path, specs=None, **flags):
@@ -52,6 +53,10 @@ SAME = {
     "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
     "thousands spaces": CLEAN.replace("1234", "1\xa0234"),
+    "dollars": CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "($0.25)"),
+    "euros": "name;income;age\nJosé;1.234,50\xa0€;30\nAnna;-0,25 €;41\nJosé;;52\n",
+    "currency codes": CLEAN.replace("1234.5", "CHF 1'234.50").replace("-0.25", "CHF -0.25"),
+    "percent": CLEAN.replace(".5", ".50%").replace(".25", ".25 %"),
     "byte-order mark": "\ufeff" + CLEAN,
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "title": "Loans of 2024\n\n" + CLEAN,
@@ -96,6 +101,38 @@ def test_an_ambiguous_number_needs_the_decimal_mark(saved, cell, point, comma):
     assert read(path, decimal=",")["a"][1] == comma
 
 
+@pytest.mark.parametrize("delimiter", [";", "\t", "|"])
+@pytest.mark.parametrize("unit", ["", ", EUR"])
+def test_a_decimal_comma_in_every_cell_does_not_part_the_fields(saved, delimiter, unit):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)).round(2), columns=[*"abc"])
+    table = table.add_suffix(unit)
+    path = saved(table.to_csv(sep=delimiter, decimal=",", index=False))
+    pd.testing.assert_frame_equal(read(path), table)
+
+
+def test_a_comma_after_a_dollar_sign_parts_thousands(saved):
+    frame = read(saved('a,b\n"$51,134",x\n"-$1,000",x\n $ -  ,x\n$(7),x\n'))
+    assert frame["a"].tolist() == [51134, -1000, 0, -7]
+
+
+def test_percent_can_be_read_as_a_fraction_to_the_last_bit(saved):
+    path = saved("a,b\n8.90%,x\n0.25,x\n-1e1%,x\n0%,x\n")
+    assert read(path, fraction=("a",))["a"].tolist() == [0.089, 0.25, -0.1, 0]
+    assert read(path, percent=("a",))["a"].tolist() == [8.9, 0.25, -10, 0]
+
+
+def test_words_with_a_number_or_a_symbol_among_them_stay_text(saved):
+    cells = ["few", "1", "2", "$", "$$", "0-10%", "EUR"]
+    assert read(saved("a,b\n" + "".join(f"{cell},1\n" for cell in cells)))["a"].tolist() == cells
+
+
+def test_a_number_that_means_missing_does_so_in_every_format(saved, tmp_path):
+    pq.write_table(pa.table({"a": [1, -999], "b": [-999.0, 0.5]}), tmp_path / "t.parquet")
+    book = workbook(tmp_path / "t.xlsx", rows=[["a", "b"], [1, -999], [-999, 0.5]])
+    for path in (saved("a,b\n1,-999.0\n-999,0.5\n"), tmp_path / "t.parquet", book):
+        np.testing.assert_array_equal(read(path, missing=("-999",)), [[1, np.nan], [np.nan, 0.5]])
+
+
 def test_another_column_can_settle_the_decimal_mark(saved):
     assert read(saved("a;b\n1.234;0,5\n"))["a"][0] == 1234
 
@@ -115,7 +152,15 @@ def test_the_decimal_mark_cannot_change_between_chunks(saved):
     ("text", "message"),
     [
         (CLEAN.replace("41", "about 41"), r"row 3, column 'age': 'about 41'.*--missing"),
-        ("a,b\n$5,x\n$6.50,y\n", r"row 2, column 'a': '\$5' is not a plain number"),
+        ("a,b\n$5,x\n€6.50,y\n", r"row 3, column 'a': '€6.50' is not in \$"),
+        ("a,b\n0.05,x\n6%,y\n", "row 3, column 'a'.*--percent a.*--fraction a"),
+        ("a;b\n1,459 €;x\n", "--decimal"),
+        ("a,b\n" + "M,x\n" * 50 + "1.5,x\n2,x\n7,x\n", "row 2, column 'a': 'M'.*--missing"),
+        ("a,b\n" + "never,x\n" * 9 + DAYS, "row 2, column 'a': 'never'.*--missing"),
+        ("X1,X2,X3\n" + CLEAN, "row 2 looks like a second header.*--skip 1"),
+        ("Loans\n" + CLEAN.replace("age", "age\n,EUR,years"), "row 3 looks like a second header"),
+        ("X1,X2\njob,home\n" + "clerk,rent\nbaker,own\n" * 15, "second header.*--skip 1"),
+        (CLEAN + CLEAN, "row 5, column 'income': 'income' repeats the column's name"),
         ("T\n\na,b\n1,x\n\n \n2,x\nlots,y\n", "row 8, column 'a'"),
         (CLEAN + "Eve,3\n", "row 5: 2 fields where the header has 3"),
         (CLEAN.replace("30", '"30'), "row 2: a quote opens and is never closed"),
@@ -189,6 +234,12 @@ def test_a_parquet_folder_is_read_in_the_order_it_was_written(tmp_path):
     for i in range(12):
         pq.write_table(pa.table({"a": [i]}), tmp_path / "region=north" / f"part.{i}.parquet")
     assert read(tmp_path).to_dict("list") == {"a": list(range(12)), "region": ["north"] * 12}
+
+
+def test_partition_folders_keep_zeros_gaps_and_escapes(tmp_path):
+    table = pa.table({"a": [1, 2, 3], "the code": ["01", None, "x/y"]})
+    pq.write_to_dataset(table, tmp_path, partition_cols=["the code"])
+    assert open_table(tmp_path, ReadOptions()).read(["a", "the code"]).table.sort_by("a") == table
 
 
 def test_a_folder_stands_for_the_tables_in_it(saved, tmp_path):

@@ -88,6 +88,9 @@ def evaluate(
     skip: flags.Skip = None,
     sheet: flags.Sheet = None,
     missing: flags.Missing = None,
+    text: flags.Text = None,
+    percent: flags.Percent = None,
+    fraction: flags.Fraction = None,
     date_format: flags.DateFormat = None,
 ) -> None:
     """Cross-validate a model with and without TTA.
@@ -169,6 +172,8 @@ def tune(
     sheet: flags.Sheet = None,
     missing: flags.Missing = None,
     text: flags.Text = None,
+    percent: flags.Percent = None,
+    fraction: flags.Fraction = None,
     date_format: flags.DateFormat = None,
 ) -> None:
     """Tune TTA for a fitted model, and save the plan.
@@ -228,6 +233,9 @@ def predict(
     drop: Annotated[
         list[str] | None, flags.column("Columns to pass over, if the plan has no column names.")
     ] = None,
+    allow_unseen: Annotated[
+        list[str] | None, flags.column("Columns that may hold no level that the model knows.")
+    ] = None,
     jobs: flags.Jobs = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Score a Parquet folder on this Dask cluster.")
@@ -240,6 +248,8 @@ def predict(
     sheet: flags.Sheet = None,
     missing: flags.Missing = None,
     text: flags.Text = None,
+    percent: flags.Percent = None,
+    fraction: flags.Fraction = None,
     date_format: flags.DateFormat = None,
 ) -> None:
     """Score a table of any length with a model and its plan.

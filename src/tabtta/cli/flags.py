@@ -101,6 +101,8 @@ Missing = Annotated[list[str] | None, Option(metavar="TEXT", help="One more spel
 Text = Annotated[
     list[str] | None, column("Columns to take as written, with NA, None, 01 and spaces as text.")
 ]
+Percent = Annotated[list[str] | None, column("Columns in which 8.9% is to be read as 8.9.")]
+Fraction = Annotated[list[str] | None, column("Columns in which 8.9% is to be read as 0.089.")]
 DateFormat = Annotated[
     str | None, Option(metavar="LAYOUT", help="The layout of dates, such as %d/%m/%Y.")
 ]

@@ -16,6 +16,7 @@ from tabtta.io.scorer import Scorer
 from tabtta.io.tables import open_table
 from tabtta.io.tables.parquet import ParquetSource
 from tabtta.io.tables.writing import check_format, write_table
+from tabtta.io.unseen import Unseen
 
 
 def run(
@@ -34,15 +35,18 @@ def run(
     check_format(output)
     source = open_table(table, options)
     model = load_model(model_file, trust)
-    written = 0
+    allowed = source.find_all(columns.allow_unseen, "--allow-unseen")
+    written, unseen = 0, Unseen()
 
-    def counted(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    def counted(parts: Iterable[tuple[pa.Table, Unseen]]) -> Iterator[pa.Table]:
         nonlocal written
         with terminal.progress(f"scoring {table.name}", "rows") as progress:
-            for part in parts:
+            for part, counts in parts:
+                unseen.add(counts)
                 written += part.num_rows
                 progress(written, source.n_rows)
                 yield part
+        unseen.report(table, allowed)  # before the output takes the old one's place
 
     with terminal.quiet_models(), ExitStack() as stack:
         tta = tabtta.load(plan, model)
@@ -50,7 +54,7 @@ def run(
         tta.set_params(n_jobs=1 if scheduler else n_jobs)
         scorer = Scorer.build(tta, model, source, options, columns)
         if scheduler is None:
-            parts: Iterable[pa.Table] = map(scorer, source.chunks(scorer.needs))
+            parts: Iterator[tuple[pa.Table, Unseen]] = map(scorer, source.chunks(scorer.needs))
         elif isinstance(source, ParquetSource):
             parts = remote.score(stack.enter_context(remote.connect(scheduler)), scorer, source)
         else:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tabtta.io.tables.parquet import ParquetSource, Piece
+from tabtta.io.unseen import Unseen
 from tabtta.plans.dask import as_task
 
 if TYPE_CHECKING:
@@ -44,7 +45,9 @@ def connect(address: str) -> Iterator[Any]:
         logger.setLevel(level)
 
 
-def score(client: Any, scorer: "Scorer", source: ParquetSource) -> Iterator[pa.Table]:
+def score(
+    client: Any, scorer: "Scorer", source: ParquetSource
+) -> Iterator[tuple[pa.Table, Unseen]]:
     """Score each row group on a worker, which reads it from the same path, and yield in order."""
     if not source.n_rows:
         raise ValueError(f"{source.path} has column names but no rows")
@@ -61,5 +64,5 @@ def score(client: Any, scorer: "Scorer", source: ParquetSource) -> Iterator[pa.T
         yield from pending.popleft().result()
 
 
-def _score_piece(scorer: "Scorer", piece: Piece) -> list[pa.Table]:
+def _score_piece(scorer: "Scorer", piece: Piece) -> list[tuple[pa.Table, Unseen]]:
     return [scorer(chunk) for chunk in piece.chunks(scorer.needs) if len(chunk.rows)]

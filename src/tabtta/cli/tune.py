@@ -15,13 +15,13 @@ from tabtta._utils.files import check_outputs, replacing
 from tabtta._utils.text import note
 from tabtta.cli import terminal
 from tabtta.cli.noise import Noise, noise_params
+from tabtta.columns.data import check_data
 from tabtta.evaluation import tuning_report
-from tabtta.evaluation.rows import Task, check_rows
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.io.labelled import Labelled, LabelledReader, id_like
 from tabtta.io.level_lists import with_lightgbm_levels
 from tabtta.io.model_files import check_export_format, load_model, save_model
-from tabtta.io.model_frame import as_fitted, known_types, locating_errors
+from tabtta.io.model_frame import as_fitted, known_types, locating_errors, typical_sizes
 from tabtta.io.options import ReadOptions, Roles
 from tabtta.io.tables import ColumnSpec, TableFile, open_table
 from tabtta.io.tables.source import listing
@@ -56,6 +56,9 @@ def run(
     specs = dict(zip(spelling, known_types(model, names), strict=True))
     specs = with_lightgbm_levels(model, names, specs, chunk, reader)
     specs |= {name: _as_stored(source, name, specs[name]) for name in source.categories & {*specs}}
+    if any(reader.converter.shows_percent(chunk, name) for name in specs):
+        sizes = zip(specs.items(), typical_sizes(model, names), strict=True)
+        specs = {name: replace(spec, typical=size) for (name, spec), size in sizes}
     classes = _classes(model)
     rows = reader.read(chunk, specs, classes)
     X = as_fitted(model, rows.X.rename(columns=spelling), list(specs.values()))
@@ -143,8 +146,7 @@ def _as_the_model_labels(rows: Labelled, classes: list[Any]) -> tuple[pd.Series,
 
 
 def _forward_folds(rows: Labelled, y: pd.Series, has_classes: bool, n_folds: int) -> list[Split]:
-    task: Task = "classification" if has_classes else "regression"
-    checked = check_rows(rows.X, y, task, rows.weight, rows.groups, rows.time)
+    checked = check_data(rows.X, y, rows.weight, rows.groups, rows.time, classify=has_classes)
     folds = Splitter(has_classes, False, 0).inner(checked, n_folds)
     if not folds:
         raise ValueError(

@@ -16,7 +16,8 @@ from tabtta.columns.table import Dtype
 from tabtta.io.options import ReadOptions, Roles
 from tabtta.io.tables import Chunk, ColumnSpec, Converter, TableFile
 from tabtta.io.tables.layout import ROW_LABELS
-from tabtta.io.tables.levels import fold
+from tabtta.io.tables.levels import fold, other_spellings
+from tabtta.io.tables.numbers import tidy
 from tabtta.io.tables.source import listing
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|index|rownames?)$|^id[\W_])|[a-z]I[dD]$")
@@ -81,6 +82,7 @@ class LabelledReader:
         text = [name for name in features if specs[name].dtype == "string" and name not in declared]
         self._report_numbers_in_text(chunk, text)
         X = self.converter.frame(chunk, self._with_other_numbers(chunk, specs))[features]
+        X = self._with_one_spelling(chunk, X, specs)
         y = self._labels(chunk, classes)
         labelled = y.notna()
         if not self._roles.skip_unlabelled:
@@ -94,7 +96,7 @@ class LabelledReader:
         return Labelled(X, y, weight, groups, time, chunk.rows, self._positive(y))
 
     def _infer(self, chunk: Chunk, name: str, spec: ColumnSpec) -> Dtype:
-        if name in self.numeric:
+        if name in self.numeric or name in self.converter.scaled:
             return "integer"
         dtype = self.converter.infer(chunk, name)
         written = pa.types.is_string(chunk.table[name].type)
@@ -107,23 +109,53 @@ class LabelledReader:
             return "string"
         if name not in self.categorical:
             if spec.unsure and written and dtype == "integer":
-                self._refuse_leading_zeros(chunk, name)
+                self._refuse_dressed_numbers(chunk, name)
             return dtype
         # A model that was fitted on integer codes still needs them as numbers; 01 is text.
         coded = dtype in ("integer", "float") and self.converter.holds_numbers(chunk, name)
         return "integer" if coded and not _matches(chunk, name, _LEADING_ZERO).any() else "string"
 
-    def _refuse_leading_zeros(self, chunk: Chunk, name: str) -> None:
-        padded = pc.match_substring_regex(chunk.table[name], _LEADING_ZERO)
-        if pc.any(padded).as_py():
+    def _refuse_dressed_numbers(self, chunk: Chunk, name: str) -> None:
+        """A custom step may itself take apart 01, 5% or $5."""
+        text = pc.utf8_trim_whitespace(chunk.table[name].combine_chunks())
+        dressed = pc.or_(pc.match_substring_regex(text, _LEADING_ZERO), tidy(text)[1].is_valid())
+        if dressed.true_count:
             problem = (
                 "may be text or a number to the model, whose levels cannot be read; "
                 f"give --text {name} or --numeric {name}"
             )
-            self.converter.refuse(chunk, name, padded, problem)
+            self.converter.refuse(chunk, name, dressed, problem)
+
+    def _with_one_spelling(
+        self, chunk: Chunk, X: pd.DataFrame, specs: Mapping[str, ColumnSpec]
+    ) -> pd.DataFrame:
+        """Where no model lists the levels, rent and RENT are one."""
+        for name, spec in specs.items():
+            if spec.cells != "string" or spec.levels or name in self.converter.as_written:
+                continue
+            values = X[name]
+            others = other_spellings(values) if 2 * values.nunique() <= len(values) else {}
+            if spec.unsure or spec.likely:
+                for text, main in others.items():
+                    # If the model knows one, a step tidies the other, or that is a new level.
+                    if not {text, main} & {*spec.likely}:
+                        problem = (
+                            f"and {main!r} may be one level or two to the model; "
+                            f"spell them one way, or give --text {name} if it was trained on both"
+                        )
+                        self.converter.refuse(chunk, name, pa.array(values == text), problem)
+            elif others:
+                X[name] = values.replace(others)
+                text, main = next(iter(others.items()))
+                more = f", and {len(others) - 1:,} more like it" * (len(others) > 1)
+                note(
+                    f"{self._source.path}: in {name!r}, read {text!r} as {main!r}{more}; "
+                    f"give --text {name} to keep them apart"
+                )
+        return X
 
     def _report_numbers_in_text(self, chunk: Chunk, names: Sequence[str]) -> None:
-        if numbers := [name for name in names if self.converter.holds_numbers(chunk, name)]:
+        if numbers := [name for name in names if self.converter.seems_numbers(chunk, name)]:
             note(
                 f"{self._source.path} stores {listing(numbers)} as text, so their numbers count "
                 "as categories; name any that hold quantities with --numeric"

@@ -1,7 +1,7 @@
 """The frame that a fitted model was trained on: its columns' levels, gaps and pandas types."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,15 +12,18 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, RobustScaler, StandardScaler
 
 from tabtta._utils.typing import Array
 from tabtta.io.tables import ColumnSpec
 from tabtta.io.tables.levels import as_category
+from tabtta.io.tables.numbers import typical_size
 from tabtta.io.tables.source import listing
+from tabtta.libraries.reading import read_trees
 from tabtta.models.hints import booster_of, categories_of, family_of, follow_all, read_hints
 from tabtta.preprocessing.lineage import ENCODERS, FeatureOrigin
 from tabtta.preprocessing.pipelines import finals, flatten, inner_models, library, split, transform
+from tabtta.trees.flat import UnsupportedModel
 
 _TYPES = (
     *("float64", "int64", "Int64", "float32", "int32", "int16", "int8", "uint8", "bool", "boolean"),
@@ -54,6 +57,33 @@ def known_types(model: Any, names: Sequence[str]) -> list[ColumnSpec]:
                     spec = replace(spec, storage="object") if boxed else spec
                 specs[source.column] = spec
     return specs
+
+
+def typical_sizes(model: Any, names: Sequence[str]) -> list[float]:
+    """The size of each column's training values, where splits or statistics show it, else NaN."""
+    found: list[list[float]] = [[] for _ in names]
+    for step, inputs in follow_all(model, names, len(names)).visits:
+        raw = {i: source.column for i, source in enumerate(inputs) if source and source.is_raw}
+        for position, values in _values_met(step) if raw else ():
+            if position in raw:
+                found[raw[position]] += list(values)
+    return [typical_size(values) for values in found]
+
+
+def _values_met(step: Any) -> Iterator[tuple[int, Iterable[float]]]:
+    """Values from the middle of each input. The mean of a heavy tail is far from there."""
+    if isinstance(step, StandardScaler) and step.with_std:
+        middle = np.where(step.scale_ < 2 * np.abs(step.mean_), step.mean_, np.nan)
+        yield from enumerate(middle[:, None])
+    elif isinstance(step, RobustScaler) and step.with_centering:
+        yield from enumerate(step.center_[:, None])
+    elif isinstance(step, SimpleImputer) and step.strategy == "median":
+        yield from enumerate(step.statistics_[:, None])
+    else:
+        with suppress(UnsupportedModel):
+            trees = read_trees(step).trees
+            cuts = np.flatnonzero((trees.feature >= 0) & (trees.category_set < 0))
+            yield from pd.Series(trees.threshold[cuts]).groupby(trees.feature[cuts])
 
 
 def may_be_raw(source: FeatureOrigin) -> bool:

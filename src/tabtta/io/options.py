@@ -4,6 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+_MISSING = (
+    *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "none", "\\n"),
+    *("?", ".", "-", "--", "\u2013", "\u2014"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
+
 
 @dataclass(frozen=True)
 class Flags:
@@ -25,7 +31,18 @@ class ReadOptions(Flags):
     sheet: str | None = None
     missing: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
+    percent: tuple[str, ...] = ()
+    fraction: tuple[str, ...] = ()
     date_format: str | None = None
+
+    @property
+    def named_missing(self) -> frozenset[str]:
+        return frozenset(text.strip().lower() for text in self.missing)
+
+    @property
+    def all_missing(self) -> frozenset[str]:
+        """Every spelling of missing, in lower case."""
+        return self.named_missing.union(_MISSING)
 
 
 @dataclass(frozen=True)
@@ -53,3 +70,4 @@ class Columns(Flags):
     cutoff: float | None = None
     positive: str | None = None
     verbatim: bool = False
+    allow_unseen: tuple[str, ...] = ()

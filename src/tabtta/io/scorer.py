@@ -10,12 +10,15 @@ import pandas as pd
 import pyarrow as pa
 
 from tabtta._utils.typing import Array
-from tabtta.columns.schema import Category, Schema
+from tabtta.columns.schema import Category, Numeric, Schema
 from tabtta.io.labelled import find_label
 from tabtta.io.model_frame import known_types, locating_errors
 from tabtta.io.options import Columns, ReadOptions
 from tabtta.io.tables import Chunk, ColumnSpec, Converter, TableFile
+from tabtta.io.tables.numbers import typical_size
 from tabtta.io.tables.source import listing
+from tabtta.io.unseen import Unseen
+from tabtta.models.hints import read_hints
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,9 @@ class Scorer:
     converter: Converter
     specs: dict[str, ColumnSpec]  # by the table's names, in the model's order
     keep: list[str]
-    spread: bool
-    cutoff: float | None
+    columns: Columns
     positive: Any
+    levels: dict[str, frozenset[Any]]  # of the columns in use whose levels are known
 
     @classmethod
     def build(
@@ -48,25 +51,32 @@ class Scorer:
         specs = dict(zip(features, _specs(tta.schema_, model), strict=True))
         positive = _positive(tta, columns)
         converter = Converter(source, options)
-        return cls(
-            tta, source.path, converter, specs, keep, columns.spread, columns.cutoff, positive
-        )
+        unused = read_hints(model, names, len(names)).unused
+        levels = {
+            name: frozenset((*spec.levels, *spec.likely))
+            for j, (name, spec) in enumerate(specs.items())
+            if spec.levels and j not in unused
+        }
+        return cls(tta, source.path, converter, specs, keep, columns, positive, levels)
 
     @property
     def needs(self) -> list[str]:
         return list(dict.fromkeys([*self.specs, *self.keep]))
 
-    def __call__(self, chunk: Chunk) -> pa.Table:
+    def __call__(self, chunk: Chunk) -> tuple[pa.Table, Unseen]:
         frame = self.converter.frame(chunk, self.specs)
         X = self._as_tuned(frame)
         with locating_errors(self.path, frame, chunk.rows):
             scores = self._scores(X)
-            if self.spread:
-                spread = self.tta.predict_spread(X, cutoff=self.cutoff, positive=self.positive)
+            if self.columns.spread:
+                spread = self.tta.predict_spread(
+                    X, cutoff=self.columns.cutoff, positive=self.positive
+                )
                 scores |= {f"spread_{name}": values.to_numpy() for name, values in spread.items()}
         if clash := [name for name in self.keep if name in scores]:
             raise ValueError(f"--keep {clash[0]!r} has the name of a score column; rename it")
-        return pa.table({name: chunk.table[name] for name in self.keep} | scores)
+        kept = {name: chunk.table[name] for name in self.keep}
+        return pa.table(kept | scores), Unseen.of(frame, self.levels)
 
     def _as_tuned(self, frame: pd.DataFrame) -> pd.DataFrame | Array:
         schema = self.tta.schema_
@@ -86,8 +96,8 @@ class Scorer:
             return scores | {"prediction": tta.predict(X)}
         probabilities = tta.predict_proba(X)
         rule = tta._fitted().outputs
-        if self.cutoff is not None:
-            cutoff = (classes.tolist().index(self.positive), self.cutoff)
+        if self.columns.cutoff is not None:
+            cutoff = (classes.tolist().index(self.positive), self.columns.cutoff)
             rule = replace(rule, decided_by="probability", cutoff=cutoff)
         # Where the class follows from the probabilities, predicting again would double the work.
         follows = rule.decided_by == "probability"
@@ -103,9 +113,11 @@ def _specs(schema: Schema, model: Any) -> Iterator[ColumnSpec]:
         if isinstance(variable, Category)
         for j in variable.columns
     }
+    values = {j: v.values for v in schema.variables if isinstance(v, Numeric) for j in v.columns}
     for j, spec in enumerate(known_types(model, schema.names)):
         column = schema.columns[j]
         levels = column.categories or tuple(dict.fromkeys((*spec.levels, *planned.get(j, ()))))
+        middle = column.example if isinstance(column.example, float) else np.nan
         yield replace(
             spec,
             dtype=column.dtype,
@@ -114,6 +126,7 @@ def _specs(schema: Schema, model: Any) -> Iterator[ColumnSpec]:
             storage=spec.storage or column.storage,
             unsure=spec.unsure and not levels,
             likely=(*spec.likely, *spec.levels),
+            typical=typical_size(values.get(j, middle)),
         )
 
 

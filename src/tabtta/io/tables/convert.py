@@ -13,15 +13,10 @@ from tabtta._utils.typing import Array
 from tabtta.columns.table import Dtype
 from tabtta.io.options import ReadOptions
 from tabtta.io.tables import numbers
-from tabtta.io.tables.levels import respell
+from tabtta.io.tables.levels import respell, respell_stored
 from tabtta.io.tables.source import Chunk, TableFile
 from tabtta.io.tables.spec import ColumnSpec
 
-MISSING = (
-    *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "none", "\\n"),
-    *("?", ".", "-", "--", "\u2013", "\u2014"),
-    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
-)
 _TRUE, _FALSE = ("true", "1", "1.0"), ("false", "0", "0.0")
 _ISO_DATE = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:\d\d.*)?$"
 _OFFSET = r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)\s*$"
@@ -37,8 +32,15 @@ class Converter:
         self._point_is_decimal = source.point_is_decimal
         self._decimal = options.decimal
         self._date_format = options.date_format
-        self._named_missing = {text.strip().lower() for text in options.missing}
-        self._missing = frozenset((*MISSING, *self._named_missing))
+        self._named_missing, self._missing = options.named_missing, options.all_missing
+        codes = pd.to_numeric(list(self._named_missing), errors="coerce")
+        self._missing_numbers = codes[np.isfinite(codes)]
+        percent = source.find_all(options.percent, "--percent")
+        self._fraction = source.find_all(options.fraction, "--fraction")
+        if both := [name for name in percent if name in self._fraction]:
+            raise ValueError(f"--percent and --fraction both name {both[0]!r}; choose one")
+        self.scaled = {*percent, *self._fraction}
+        self._symbols: dict[str, str] = {}  # the currency or percent sign of each column
         self.as_written = source.find_all(options.text, "--text")
 
     def infer(self, chunk: Chunk, name: str) -> Dtype:
@@ -59,12 +61,22 @@ class Converter:
         if numbers.mostly_numbers(text):
             return "integer"
         dates = pc.match_substring_regex(text, f"{_ISO_DATE}|{_OTHER_DATE}")
-        return "date" if 2 * pc.sum(dates).as_py() > len(text) else "string"
+        return "date" if numbers.mostly(text, dates) else "string"
 
     def holds_numbers(self, chunk: Chunk, name: str) -> bool:
         """Whether a column is all plain numbers, however it is stored."""
         text = self._clean(chunk.table[name].combine_chunks().cast(pa.string())).drop_null()
         return len(text) > 0 and numbers.parse_plain(text) is not None
+
+    def seems_numbers(self, chunk: Chunk, name: str) -> bool:
+        """Whether a column of text would be taken for numbers if the format had no types."""
+        text = self._clean(chunk.table[name].combine_chunks().cast(pa.string())).drop_null()
+        return len(text) > 0 and numbers.mostly_numbers(text)
+
+    def shows_percent(self, chunk: Chunk, name: str) -> bool:
+        column = chunk.table[name]
+        is_text = pa.types.is_string(column.type)
+        return is_text and bool(pc.any(pc.match_substring_regex(column, "[%\uff05]")).as_py())
 
     def holds_levels(self, chunk: Chunk, name: str, levels: Sequence[Any]) -> bool:
         """Whether most of a column's cells are among these levels."""
@@ -85,7 +97,7 @@ class Converter:
             for name, column in columns.items()
             if cells[name] in ("float", "integer") and pa.types.is_string(column.type)
         }
-        columns |= self._numbers(chunk, written)
+        columns |= self._numbers(chunk, written, specs)
         converted: dict[str, Any] = {}
         for name, spec in specs.items():
             column = columns[name]
@@ -113,8 +125,10 @@ class Converter:
         missing = pc.is_in(pc.utf8_lower(text), pa.array(self._missing))
         return pc.if_else(missing, None, text)
 
-    def _numbers(self, chunk: Chunk, written: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-        parsed, hard = {}, {}
+    def _numbers(
+        self, chunk: Chunk, written: Mapping[str, pa.Array], specs: Mapping[str, ColumnSpec]
+    ) -> dict[str, pa.Array]:
+        parsed, hard, symbols = {}, {}, {}
         plain_is_safe = self._decimal == "." or (self._decimal is None and self._point_is_decimal)
         for name, column in written.items():
             text = self._clean(column)
@@ -123,13 +137,41 @@ class Converter:
                 if self._decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
                     self._decimal = "."
             else:
-                hard[name] = numbers.tidy(text)
+                hard[name], symbols[name] = numbers.tidy(text)
         decimal = self._decimal or self._settle_decimal(chunk, hard)
         for name, text in hard.items():
             if not _all(fitting := numbers.fits(text, decimal)):
                 self._refuse_number(chunk, name, text, pc.invert(fitting))
-            parsed[name] = numbers.parse(text, decimal)
+            is_percent = pc.equal(symbols[name], "%").fill_null(False)
+            divided = is_percent if name in self._fraction else None
+            parsed[name] = numbers.parse(text, decimal, divided)
+            self._require_one_symbol(chunk, name, symbols[name])
+            if is_percent.true_count and name not in self.scaled:
+                self._require_percent(chunk, name, parsed[name], is_percent, specs[name].typical)
         return parsed
+
+    def _require_one_symbol(self, chunk: Chunk, name: str, symbols: pa.Array) -> None:
+        for symbol in symbols.drop_null().unique().to_pylist():
+            if (first := self._symbols.setdefault(name, symbol)) != symbol:
+                problem = f"is not in {first}, as earlier cells are; convert the column to one unit"
+                self.refuse(chunk, name, pc.equal(symbols, symbol), problem)
+
+    def _require_percent(
+        self, chunk: Chunk, name: str, values: pa.Array, marked: pa.Array, typical: float | None
+    ) -> None:
+        """Stop unless 8.9% is surely 8.9 to the model and to the column's other cells."""
+        shown = numbers.typical_size(values.filter(marked))
+        bare = pc.and_not(pc.not_equal(values, 0), marked)
+        if bare.true_count and not numbers.typical_size(values.filter(bare)) > max(1, shown / 10):
+            cause = "stands among smaller numbers with no percent sign"
+        elif typical is None or (typical > 1 and not shown > 10 * typical):
+            return
+        elif np.isnan(typical):
+            cause = "goes to a model that does not show whether it learnt percent or fractions"
+        else:
+            cause = f"goes to a model whose values there are around {typical:.2g}"
+        advice = f"give --percent {name} to read 5% as 5, or --fraction {name} to read it as 0.05"
+        self.refuse(chunk, name, marked, f"{cause}; {advice}")
 
     def _settle_decimal(self, chunk: Chunk, columns: Mapping[str, pa.Array]) -> str:
         """Take the decimal mark from the cells that fit only one, such as 0,5 or 12.25."""
@@ -140,6 +182,14 @@ class Converter:
             votes[","] += pc.and_not(comma, point).true_count
         if any(votes.values()):
             self._decimal = max(votes, key=votes.__getitem__)
+            return self._decimal
+        if any(
+            pc.any(
+                pc.match_substring_regex(chunk.table[name], rf"{numbers.ENGLISH_MONEY}.*,")
+            ).as_py()
+            for name in columns
+        ):
+            self._decimal = "."
             return self._decimal
         doubtful = "," if self._point_is_decimal else "[.,]"
         for name, text in columns.items():
@@ -153,6 +203,8 @@ class Converter:
         cell = text.filter(bad)[:1]
         if _all(pc.or_(numbers.fits(cell, "."), numbers.fits(cell, ","))):
             problem = f"does not fit the decimal mark {self._decimal!r}; fix it, or give --decimal"
+        elif cell[0].as_py() == name:
+            problem = "repeats the column's name; delete that row"
         else:
             problem = (
                 "is not a plain number; fix it, name it with --missing if it means missing, "
@@ -164,8 +216,15 @@ class Converter:
         if _stored_dtype(column.type) not in ("float", "integer", "boolean"):
             raise ValueError(f"{self._path}: column {name!r} holds {column.type}, not numbers")
         if pa.types.is_decimal(column.type):
-            column = column.cast(pa.string())  # the direct cast does not round to the nearest
-        elif whole and pa.types.is_integer(column.type) and not column.null_count:
+            # The direct cast does not round to the nearest.
+            column = column.cast(pa.string()).cast(pa.float64())
+        if len(self._missing_numbers) and not pa.types.is_boolean(column.type):
+            values = column.to_numpy(zero_copy_only=False)
+            codes = self._missing_numbers.astype(
+                values.dtype if values.dtype.kind == "f" else float
+            )
+            column = pc.if_else(np.isin(values, codes), None, column)
+        if whole and pa.types.is_integer(column.type) and not column.null_count:
             return np.asarray(column)
         if not pa.types.is_float32(column.type):
             column = column.cast(pa.float64(), safe=False)
@@ -180,7 +239,11 @@ class Converter:
         encoded = (column if self._typed else column.fill_null("")).dictionary_encode()
         cells = encoded.dictionary.to_pylist()
         as_stored = as_stored and not any(isinstance(level, pd.Interval) for level in spec.levels)
-        labels = cells if as_stored else self._levels(chunk, name, cells, spec)
+        if not as_stored:
+            labels = self._levels(chunk, name, cells, spec)
+        else:
+            known = () if name in self.as_written else (*spec.levels,)
+            labels = respell_stored(cells, known, spec.likely, self._named_missing)
         codes = encoded.indices.fill_null(len(cells)).to_numpy()
         values: Array = np.array([*labels, np.nan], dtype=object)[codes]
         return values
@@ -245,7 +308,7 @@ class Converter:
         bad = pc.and_(text.is_valid(), pa.array(dates.isna()))
         if bad.true_count:
             expected = self._date_format or "2024-01-31"
-            advice = "give its layout, such as --date-format %d/%m/%Y"
+            advice = "give its layout, such as --date-format %d/%m/%Y, or name it with --missing"
             self.refuse(chunk, name, bad, f"is not a date like {expected}; {advice}")
         return dates
 

@@ -36,7 +36,7 @@ class DelimitedSource(TableFile):
             for row in reader:
                 head.append(row)
                 ends.append(reader.line_num)
-        self._header = find_header(path, head, options.skip)
+        self._header = find_header(path, head, options)
         self._header_lines = ends[self._header.row]
         self._width = len(head[self._header.row])
         # Where commas part the fields, the point is the decimal mark.

@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabtta.io.tables.source import Chunk
+from tabtta.io.options import ReadOptions
+from tabtta.io.tables import numbers
+from tabtta.io.tables.source import Chunk, listing
 
 HEAD_ROWS = 200
 ROW_LABELS = "Unnamed: 0"  # what pandas calls the unnamed first column that it and R write
@@ -25,11 +27,12 @@ class Header:
     positions: list[int]
 
 
-def find_header(path: Path, head: Sequence[Sequence[str]], skip: int | None) -> Header:
+def find_header(path: Path, head: Sequence[Sequence[str]], options: ReadOptions) -> Header:
     """Take the column names from the first row that is more than half full.
 
     Titles, export details and rows of group names above it are sparser than that.
     """
+    skip = options.skip
     filled = [{i for i, cell in enumerate(row) if cell.strip()} for row in head]
     if not any(filled[skip:]):
         raise ValueError(f"{path} is empty" + (f" below the {skip} rows of --skip" if skip else ""))
@@ -55,7 +58,29 @@ def find_header(path: Path, head: Sequence[Sequence[str]], skip: int | None) -> 
                 f"{path}, row {row + 1}: column {position + 1} has values but no name; "
                 f"name it, or {advice}"
             )
+    if skip is None and _reads_as_names(head[row + 1 :], positions, options):
+        raise ValueError(
+            f"{path}, row {row + 2} looks like a second header ({listing(head[row + 1], 3)}); "
+            f"give --skip {row + 1} if it holds the column names, or else delete it"
+        )
     return Header(row, [cells[position] or ROW_LABELS for position in positions], positions)
+
+
+def _reads_as_names(
+    rows: Sequence[Sequence[str]], positions: Sequence[int], options: ReadOptions
+) -> bool:
+    """Whether the first row is only words, unlike anything that their columns hold below."""
+    missing, odd = options.all_missing, 0
+    for position in positions if rows else ():
+        first, *below = (row[position].strip() if position < len(row) else "" for row in rows)
+        if first.lower() in missing:
+            continue
+        below = [cell for cell in below if cell.lower() not in missing]
+        is_number = numbers.are_numbers(pa.array([first, *below]))
+        if is_number[0].as_py() or first in below:
+            return False
+        odd += 2 * is_number.true_count > len(below) or 10 * len(set(below)) < len(below)
+    return odd > 1
 
 
 def without_empty_rows(chunk: Chunk) -> Chunk:

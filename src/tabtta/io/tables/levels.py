@@ -42,6 +42,25 @@ def respell(cells: Sequence[str], levels: Sequence[Any], missing: Collection[str
     return [exact[cell] for cell in cells]
 
 
+def respell_stored(
+    cells: Sequence[str], levels: Sequence[Any], likely: Collection[Any], missing: Collection[str]
+) -> list[Any]:
+    """As `respell`, for a format with types: text that is no known level stays as it is."""
+    known, kept = set(levels), set(likely)
+    return [
+        label if cell not in kept and (label in known or label is np.nan) else cell
+        for cell, label in zip(cells, respell(cells, levels, missing), strict=True)
+    ]
+
+
+def other_spellings(values: pd.Series) -> dict[str, str]:
+    """Each text that differs from a commoner one only as `fold` allows, with that one."""
+    first: dict[str, str] = {}
+    by_count = values.value_counts(sort=False).sort_values(ascending=False, kind="stable").index
+    texts = [text for text in by_count.tolist() if isinstance(text, str)]
+    return {text: main for text in texts if (main := first.setdefault(fold(text), text)) != text}
+
+
 def as_category(values: Array | pd.Series, levels: Sequence[Any]) -> pd.Categorical:
     """Known levels keep their training order, and unseen ones follow them."""
     codes, found = pd.factorize(values)

@@ -24,6 +24,7 @@ class ColumnSpec:
     complete: bool = False  # the model takes no missing value
     unsure: bool = False  # the model may know any text as a level
     likely: tuple[Any, ...] = ()  # texts that are levels, but only as they are spelled here
+    typical: float | None = None  # the size of the model's numbers; NaN if it does not show them
 
     @property
     def cells(self) -> Dtype:

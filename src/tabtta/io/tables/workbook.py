@@ -29,7 +29,7 @@ class WorkbookSource(TableFile):
         except (CalamineError, zipfile.BadZipFile) as error:
             raise ValueError(f"{path} is not a readable xlsx workbook ({error})") from None
         head = [[_text(cell) for cell in row] for row in grid[: (options.skip or 0) + HEAD_ROWS]]
-        header = find_header(path, head, options.skip)
+        header = find_header(path, head, options)
         super().__init__(path, header.names)
         body = grid[header.row + 1 :]
         columns = [_column([row[i] for row in body], options.decimal) for i in header.positions]
