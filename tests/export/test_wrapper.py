@@ -48,7 +48,9 @@ def test_a_gap_in_one_dummy_of_a_group_is_exported_as_it_is_predicted():
 def test_a_tuned_forest_exports_with_its_calibration():
     X, y = noisy(0, 600)
     tta = tabtta.wrap(RandomForestClassifier(100, random_state=0).fit(X, y), X, y)
-    assert type(assert_exports(tta, noisy(1, 300)[0])) is RandomForestClassifier
+    exported = assert_exports(tta, noisy(1, 300)[0])
+    forest = exported.estimators_[0] if hasattr(exported, "stack_method_") else exported
+    assert type(forest) is RandomForestClassifier
 
 
 def test_noise_at_the_model_exports_behind_any_step():

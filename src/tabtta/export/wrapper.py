@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from tabtta.calibration.maps import QuantileMap
 from tabtta.columns.schema import Category
 from tabtta.engines.baked.engine import BakedEngine
 from tabtta.export.sklearn.forest import export_forest
+from tabtta.export.sklearn.quantiles import followed_by
 from tabtta.export.sklearn.splits import Movable
 from tabtta.plans.predictor import Predictor
 from tabtta.preprocessing.pipelines import library, split, unwrap
@@ -52,5 +54,10 @@ def export(predictor: Predictor) -> Any:
         columns=movable,
         dtypes=[np.dtype(column.storage) if column.storage else None for column in schema.columns],
     )
+    if isinstance(quantiles := plan.smoothing.calibration, QuantileMap):
+        if isinstance(exported, Pipeline):
+            exported.steps[-1] = "forest", followed_by(exported[-1], quantiles)
+        else:
+            exported = followed_by(exported, quantiles)
     front = [(f"step{i}", copy.deepcopy(step)) for i, step in enumerate(predictor.front)]
     return Pipeline([*front, ("model", exported)]) if front else exported

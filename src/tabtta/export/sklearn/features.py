@@ -79,10 +79,10 @@ def variant_steps(
             for k, side in enumerate([*codes, variant.movable]):
                 weights[row, first_flag[c] + k] = side * 2 * FAR
     names = _names(Pipeline(original), variants, sources, columns, labels)
-    return [*steps, ("push", _matrix_product(weights)), ("features", _naming(names))]
+    return [*steps, ("push", matrix_product(weights)), ("features", _naming(names))]
 
 
-def _matrix_product(weights: Any) -> Any:
+def matrix_product(weights: Any) -> Any:
     """A projection is the one stock transformer that does nothing but multiply by a matrix."""
     n_outputs, n_inputs = weights.shape
     dense = n_outputs * n_inputs <= _MAX_DENSE_WEIGHTS
