@@ -1,0 +1,97 @@
+"""The chance that each row takes each split, as each tree engine has it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tabtta._utils.jit import kernel
+from tabtta._utils.simd import LANES
+from tabtta._utils.typing import Array
+from tabtta.engines.baked.engine import BakedEngine
+from tabtta.engines.base import TreeEngine
+from tabtta.engines.exact.program import ALWAYS, NEVER, build_program
+from tabtta.engines.exact.questions import ask, fill_table
+from tabtta.noise.law import Noise
+from tabtta.trees.flat import Trees
+
+_SPLITS_AT_ONCE = 1 << 12
+# Ranges of trees, each with a table of chances for the rows from a start to a stop.
+Tables = Callable[[Any, int, int], Iterator[tuple[int, int, Array]]]
+
+
+@dataclass(frozen=True)
+class Routes:
+    rows: Array  # (nodes, 3): each split's rows of its table, as `lay_out` takes them
+    tables: Tables  # every tree comes once for each draw
+    height: int  # of the largest table
+    n_draws: int = 1
+
+
+def routes_of(engine: TreeEngine, noise: Noise) -> Routes:
+    if isinstance(engine, BakedEngine):
+        return _drawn(engine.feature_map.trees, _baked(engine, noise), 1)
+    return _exact(engine, noise)
+
+
+def _exact(engine: TreeEngine, noise: Noise) -> Routes:
+    trees, program = engine.feature_map.trees, build_program(engine.feature_map)
+    asked, height = ask(engine.feature_map, program, noise), len(program.questions)
+
+    def tables(rows: Any, start: int, stop: int) -> Iterator[tuple[int, int, Array]]:
+        table = _blank(height, stop - start)
+        fill_table(asked, rows.features, rows.bins, start, stop - start, table)
+        yield 0, trees.n_trees, table
+
+    return Routes(_by_node(program.steps, program.depth, trees.left), tables, height)
+
+
+def _drawn(trees: Trees, goes_left: Callable[..., Array], n_draws: int) -> Routes:
+    """Within one draw every chance is 0 or 1. Each split has a row, so trees come a few at a time."""
+    splits = np.flatnonzero(trees.feature >= 0)
+    before = np.searchsorted(splits, trees.offsets)
+    firsts = np.unique(before[:-1] // _SPLITS_AT_ONCE, return_index=True)[1].tolist()
+    ranges = list(zip(firsts, [*firsts[1:], trees.n_trees], strict=True))
+    parts = [(first, last, splits[before[first] : before[last]]) for first, last in ranges]
+    rows = np.tile(np.array([NEVER, NEVER, ALWAYS], np.int32), (trees.n_nodes, 1))
+    for *_, nodes in parts:
+        rows[nodes, 0] = 2 + np.arange(len(nodes))
+
+    def tables(prepared: Any, start: int, stop: int) -> Iterator[tuple[int, int, Array]]:
+        for first, last, nodes in parts:
+            table = _blank(2 + len(nodes), stop - start)
+            table[ALWAYS] = 1
+            for draw in range(n_draws):
+                table[2:, : stop - start] = goes_left(prepared, start, stop, draw, nodes)
+                yield first, last, table
+
+    return Routes(rows, tables, int(rows.max()) + 1, n_draws)
+
+
+def _baked(engine: BakedEngine, noise: Noise) -> Callable[..., Array]:
+    baked = engine._baked(noise)[np.argsort(engine._order)]
+
+    def goes_left(words: Any, start: int, stop: int, draw: int, nodes: Array) -> Array:
+        entry = words.lookup[baked[nodes, 1]]
+        found = words.words[:, start:stop][(entry & 0xFFFFFFFF) // len(words)]
+        return np.asarray(found & (entry >> 32).astype(np.uint32)[:, None] <= baked[nodes, 2:])
+
+    return goes_left
+
+
+def _blank(height: int, n_rows: int) -> Array:
+    return np.zeros((height, -(-n_rows // LANES) * LANES), np.float32)
+
+
+@kernel
+def _by_node(steps: Array, depth: int, left: Array) -> Array:
+    """A step does not name its node, but that is the parent of its left child."""
+    parent, rows = np.zeros(len(left), np.int32), np.zeros((len(left), 3), np.int32)
+    for node in np.flatnonzero(left >= 0):
+        parent[left[node]] = node
+    at = np.zeros(depth + 1, np.int32)
+    for step in steps:
+        node = at[step.place] = parent[~step.left if step.left < 0 else at[step.left]]
+        rows[node, 0], rows[node, 1], rows[node, 2] = step.chance, step.low, step.high
+    return rows
