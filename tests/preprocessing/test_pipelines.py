@@ -13,7 +13,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.svm import SVC
 
-from tabtta.preprocessing.pipelines import split, training_row_count, transform, uses_labels
+from tabtta.models.structure import training_row_count
+from tabtta.preprocessing.pipelines import split, transform, uses_labels
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 y = np.arange(40) % 2

@@ -5,7 +5,6 @@ do to one column is a table of levels and a few sums, so that is read off them o
 holds anything else, such as an unseen level or an infinity, is left to the steps themselves.
 """
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,21 +13,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.impute import MissingIndicator, SimpleImputer
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from tabtta._utils.jit import kernel, ragged, read_only
 from tabtta._utils.typing import Array
 from tabtta.columns.matrix import category_positions
 from tabtta.columns.table import Labels, places_of
-from tabtta.preprocessing.lineage import ENCODERS, FeatureOrigin, Stage
+from tabtta.preprocessing.lineage import FeatureOrigin, Stage
 from tabtta.preprocessing.pipelines import dense
+from tabtta.preprocessing.steps import (
+    ADD,
+    FILL,
+    TIMES,
+    Operation,
+    fills_of,
+    gaps_of,
+    kind_of,
+    quietly,
+)
 from tabtta.trees.flat import TreeModel, UnsupportedModel
 
-FILL, ADD, TIMES, OVER = range(4)
 _MAX_TABLE_CELLS = 1 << 22
-
-_Operation = tuple[int, float]
 
 
 @dataclass(frozen=True)
@@ -65,13 +69,14 @@ def read_shortcut(
     """
     if category_positions(output):
         raise UnsupportedModel("its features are categories")
-    fills, outputs = cache(_fills), cache(_outputs_by_level)
+    fills, outputs = cache(fills_of), cache(_outputs_by_level)
+    arithmetic = cache(lambda step: kind_of(step).arithmetic(step))
     numbered = {j: lane for lane, j in enumerate(first)}
     labelled: dict[tuple[Any, ...], tuple[int, dict[Any, int]]] = {}
     lanes, entries, operations = [], [], []
     for source in sources:
         path = source.path
-        at = next((i for i, stage in enumerate(path) if type(stage.step) in ENCODERS), None)
+        at = next((i for i, stage in enumerate(path) if stage.kind.role == "encodes"), None)
         if at is None:
             lanes.append(numbered.setdefault(source.column, len(numbered)))
             entries.append(np.zeros(0))
@@ -89,7 +94,7 @@ def read_shortcut(
             lanes.append(labelled[key][0])
             n_levels = len(encoding.step.categories_[encoding.position])
             entries.append(outputs(encoding.step)[:n_levels, encoding.output])
-        operations.append([each for stage in path for each in _operations(stage, fills)])
+        operations.append([each for stage in path for each in _operations(stage, arithmetic)])
 
     flat = np.array([each for chain in operations for each in chain], np.float64).reshape(-1, 2)
     program = (
@@ -103,26 +108,10 @@ def read_shortcut(
     return Shortcut(list(numbered), by_column, program, model.encode, zeros.dtype, is_sparse)
 
 
-def _operations(stage: Stage, fills: Callable[[Any], Array]) -> list[_Operation]:
-    """What a step does to a number, in its own order, so that the result has the same bits."""
-    step, i = stage.step, stage.position
-    kind = type(step)
-    if kind in (SimpleImputer, MissingIndicator) and _gaps(step):
-        return (
-            [(TIMES, 0), (FILL, 1)]
-            if kind is MissingIndicator
-            else [(FILL, fills(step)[stage.output])]
-        )
-    if kind in (StandardScaler, RobustScaler):
-        standard = kind is StandardScaler
-        centre = (step.mean_ if step.with_mean else None) if standard else step.center_
-        centring = [] if centre is None else [(ADD, -centre[i])]
-        return centring + ([] if step.scale_ is None else [(OVER, step.scale_[i])])
-    if kind is MinMaxScaler and not step.clip:
-        return [(TIMES, step.scale_[i]), (ADD, step.min_[i])]
-    if kind is MaxAbsScaler and not getattr(step, "clip", False):
-        return [(OVER, step.scale_[i])]
-    raise UnsupportedModel(f"its step {kind.__name__} is more than a sum")
+def _operations(stage: Stage, arithmetic: Callable[[Any], Any]) -> list[Operation]:
+    if (by_output := arithmetic(stage.step)) is None:
+        raise UnsupportedModel(f"its step {type(stage.step).__name__} is more than a sum")
+    return list(by_output[stage.output])
 
 
 def _levels(
@@ -135,28 +124,11 @@ def _levels(
     # NaN is a key only as this one object.
     levels = {x if x == x else np.nan: k for k, x in enumerate(known.tolist()) if x is not pd.NA}
     for stage in reversed(before):
-        if type(stage.step) is not SimpleImputer or not _gaps(stage.step):
+        if stage.kind.role != "fills" or not gaps_of(stage.step):
             raise UnsupportedModel("its levels are computed")
         filled = levels.get(fills(stage.step)[stage.output], -1)
-        levels |= dict.fromkeys(_gaps(stage.step), filled)
+        levels |= dict.fromkeys(gaps_of(stage.step), filled)
     return levels
-
-
-def _gaps(imputer: Any) -> tuple[Any, ...]:
-    """The labels that an imputer takes as missing; none if it looks for a code of its own."""
-    marker = imputer.missing_values
-    if marker is pd.NA:
-        return (np.nan, None, pd.NA)
-    return (np.nan,) if isinstance(marker, float) and np.isnan(marker) else ()
-
-
-def _fills(imputer: Any) -> Array:
-    """An imputer's output for a row of gaps."""
-    gaps = np.full((1, imputer.n_features_in_), np.nan)
-    as_objects = pd.api.types.infer_dtype(imputer.statistics_) not in ("floating", "integer")
-    return np.asarray(
-        _quietly(imputer, gaps.astype(object) if as_objects else gaps), object
-    ).ravel()
 
 
 def _outputs_by_level(encoder: Any) -> Array:
@@ -166,12 +138,7 @@ def _outputs_by_level(encoder: Any) -> Array:
         raise UnsupportedModel("it has too many levels")
     columns = [known.take(np.arange(n_rows), mode="clip") for known in encoder.categories_]
     frame = pd.DataFrame({j: pd.Series(x, dtype=x.dtype) for j, x in enumerate(columns)})
-    return dense(_quietly(encoder, frame))
-
-
-def _quietly(step: Any, rows: Any) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # the rows have no column names
-        return step.transform(rows)
+    return dense(quietly(encoder, frame))
 
 
 @kernel

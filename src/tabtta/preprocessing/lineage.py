@@ -4,40 +4,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
+import pandas as pd
 from sklearn import preprocessing
 from sklearn.compose import ColumnTransformer
-from sklearn.feature_selection import SelectorMixin
-from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion
-from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, OneHotEncoder
 
 from tabtta.preprocessing.pipelines import flatten
+from tabtta.preprocessing.steps import Kind, kind_of
+from tabtta.preprocessing.steps import is_code as is_code
 from tabtta.trees.flat import UnsupportedModel
 
-ENCODERS = (OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
-_INCREASING_STEPS = (
-    preprocessing.StandardScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.MaxAbsScaler,
-    preprocessing.RobustScaler,
-    preprocessing.QuantileTransformer,
-    preprocessing.PowerTransformer,
-    preprocessing.Binarizer,
-)
-_INCREASING_FUNCTIONS = {
-    *(np.log, np.log1p, np.log2, np.log10, np.sqrt, np.cbrt, np.exp, np.expm1, np.exp2),
-    *(np.tanh, np.sinh, np.arcsinh, np.arctan, np.floor, np.ceil, np.rint, np.trunc, np.sign),
-}
+ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 
 
 @dataclass(frozen=True)
 class Stage:
     """A fitted step that changes a feature. For the weight of a branch, `step` is that number."""
 
-    step: Any
+    step: Any  # None for steps that cannot be read
     position: int  # among the step's inputs
     output: int  # among its outputs
+    kind: Kind = field(default_factory=Kind)
 
 
 @dataclass(frozen=True)
@@ -53,7 +40,41 @@ class FeatureOrigin:
     @property
     def is_raw(self) -> bool:
         """Whether a value that is not missing arrives unchanged."""
-        return all(type(stage.step) is SimpleImputer for stage in self.path)
+        return all(stage.kind.role == "fills" for stage in self.path)
+
+    @property
+    def may_be_raw(self) -> bool:
+        """Whether only imputers and steps that cannot be read stand before it."""
+        return all(stage.step is None or stage.kind.role == "fills" for stage in self.path)
+
+    @property
+    def is_binned(self) -> bool:
+        """Whether its levels are of the pipeline's own making, and the raw column is a number."""
+        return any(stage.kind.role in ("bins", "flags") for stage in self.path)
+
+    @property
+    def is_encoded(self) -> bool:
+        return any(stage.kind.role == "encodes" for stage in self.path)
+
+    @property
+    def may_be_nan(self) -> bool:
+        """False only if it is sure to be a number."""
+        fates = (stage.kind.nan for stage in reversed(self.path))
+        return next((fate for fate in fates if fate != "passed on"), "made") == "made"
+
+    def raw_levels(self, levels: Sequence[Any]) -> tuple[Any, ...]:
+        """Those of the feature's levels that are known to be the raw column's."""
+        if not self.is_raw:
+            return ()
+        known = [level for level in levels if not pd.isna(level)]
+        for stage in self.path:
+            strategy, fill = stage.step.strategy, stage.step.statistics_[stage.position]
+            others = [level for level in known if level != fill]
+            # The most frequent value is a real level, and so is an average that lands on a code.
+            between = strategy in ("mean", "median") and fill % 1 != 0
+            if strategy == "constant" or (between and all(v % 1 == 0 for v in others)):
+                known = others
+        return tuple(known)
 
 
 Features = list[FeatureOrigin | None]  # None for a feature that cannot be followed back
@@ -134,7 +155,7 @@ class Lineage:
         weight = (step.transformer_weights or {}).get(name)
         if result is None or weight is None:
             return result
-        return _through(weight, result, range(len(result)), ordered=bool(np.all(weight >= 0)))
+        return _outputs(weight, result)
 
 
 def follow(steps: Sequence[Any], names: Sequence[str] | None, n_columns: int) -> Lineage:
@@ -162,75 +183,21 @@ def trace(steps: Sequence[Any], names: Sequence[str] | None, n_columns: int) -> 
     return [source for source in lineage.features if source]
 
 
-def _through(step: Any, features: Features, positions: Iterable[int], ordered: bool) -> Features:
-    """One output for each of `positions`, computed from the input at that position."""
+def _outputs(step: Any, features: Features) -> Features:
+    kind = kind_of(step)
+    if kind.feeds is None:
+        raise UnsupportedModel(f"its step {type(step).__name__} may mix columns")
+    positions = list(kind.feeds(step, len(features)))
+    if kind.role == "selects":
+        return [features[position] for position in positions]
+    # A code that is looked for after scaling is a hole in the middle of the raw values.
+    has_code = bool(kind.codes(step))
     result: Features = []
     for output, position in enumerate(positions):
         if source := features[position]:
-            stage = Stage(step, int(position), output)
-            source = FeatureOrigin(source.column, source.ordered and ordered, (*source.path, stage))
+            ordered = source.ordered and kind.ordered and (source.is_raw or not has_code)
+            stage = Stage(step, int(position), output, kind)
+            source = FeatureOrigin(source.column, ordered, (*source.path, stage))
         result.append(source)
-    return result
-
-
-def _outputs(step: Any, features: Features) -> Features:
-    # Types are matched exactly, because a subclass can do anything.
-    kind, every = type(step), np.arange(len(features))
-    if kind in _INCREASING_STEPS:
-        return _through(step, features, every, ordered=True)
-    if kind in ENCODERS:
-        return _through(step, features, np.repeat(every, _encoded_widths(step)), ordered=False)
-    if kind is KBinsDiscretizer:
-        ordinal = step.encode == "ordinal"
-        return _through(step, features, np.repeat(every, 1 if ordinal else step.n_bins_), ordinal)
-    if kind is SimpleImputer or kind is MissingIndicator:
-        return _imputed(step, features)
-    if kind is FunctionTransformer:
-        if step.func is None:
-            return features
-        if _is_elementwise(step.func) and not step.kw_args:
-            return _through(step, features, every, step.func in _INCREASING_FUNCTIONS)
-    if isinstance(step, SelectorMixin) and kind.transform is SelectorMixin.transform:
-        return [features[i] for i in step.get_support(indices=True)]
-    raise UnsupportedModel(f"its step {kind.__name__} may mix columns")
-
-
-def _is_elementwise(func: Any) -> bool:
-    return isinstance(func, np.ufunc) and func.nin == func.nout == 1 and func.signature is None
-
-
-def _encoded_widths(encoder: Any) -> Any:
-    if type(encoder) is OneHotEncoder:
-        grouped = getattr(encoder, "infrequent_categories_", None)
-        widths = np.array([len(levels) for levels in encoder.categories_])
-        if grouped is not None:
-            widths -= [0 if rare is None else len(rare) - 1 for rare in grouped]
-        if encoder.drop_idx_ is not None:
-            widths -= [index is not None for index in encoder.drop_idx_]
-        return widths
-    return len(encoder.classes_) if getattr(encoder, "target_type_", "") == "multiclass" else 1
-
-
-def _imputed(step: Any, features: Features) -> Features:
-    if is_code(step.missing_values):
-        # A code that is looked for after scaling is a hole in the middle of the raw values.
-        features = [
-            source
-            if source is None or source.is_raw
-            else FeatureOrigin(source.column, False, source.path)
-            for source in features
-        ]
-    if type(step) is MissingIndicator:
-        return _through(step, features, step.features_, ordered=True)
-    kept = [
-        i
-        for i, fill in enumerate(step.statistics_)
-        if step.keep_empty_features or not (isinstance(fill, float | np.floating) and fill != fill)
-    ]
-    result = _through(step, features, kept, ordered=True)
-    return result + _imputed(step.indicator_, features) if step.add_indicator else result
-
-
-def is_code(marker: Any) -> bool:
-    """Whether a marker of missing values is an ordinary number, such as -999."""
-    return isinstance(marker, int | float | np.number) and not np.isnan(marker)
+    indicator = getattr(step, "indicator_", None)
+    return result + _outputs(indicator, features) if indicator is not None else result

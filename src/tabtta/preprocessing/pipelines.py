@@ -14,18 +14,9 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils import get_tags
 
 from tabtta._utils.typing import Array
+from tabtta.preprocessing.steps import kind_of
+from tabtta.preprocessing.steps import library as library
 
-# Named rather than imported: most of these modules are slow to load and seldom used.
-_LABEL_FREE = {
-    *("SimpleImputer", "KNNImputer", "IterativeImputer", "MissingIndicator"),
-    *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"),
-    *("QuantileTransformer", "PowerTransformer", "Binarizer", "KBinsDiscretizer"),
-    *("OneHotEncoder", "OrdinalEncoder", "PolynomialFeatures", "SplineTransformer"),
-    *("FunctionTransformer", "VarianceThreshold", "KMeans", "MiniBatchKMeans"),
-    *("PCA", "IncrementalPCA", "KernelPCA", "TruncatedSVD", "NMF", "FastICA", "FactorAnalysis"),
-    *("GaussianRandomProjection", "SparseRandomProjection", "Nystroem", "RBFSampler"),
-    *("CountVectorizer", "TfidfVectorizer", "TfidfTransformer", "HashingVectorizer"),
-}
 _ENSEMBLES = {
     *("VotingClassifier", "VotingRegressor", "StackingClassifier", "StackingRegressor"),
     *("OneVsRestClassifier", "OneVsOneClassifier", "MultiOutputRegressor"),
@@ -37,7 +28,7 @@ _RUNS_THE_STEPS = ("predict", "predict_proba", "decision_function", "transform")
 def split(model: Any) -> tuple[list[Any], Any]:
     """The fitted transformers that run at predict time, in order, and the final estimator."""
     model = unwrap(model)
-    if not _is_pipeline(model):
+    if not is_pipeline(model):
         return [], model
     *before, last = (step for _, step in model.steps)
     inner, final = split(last)
@@ -67,9 +58,9 @@ def finals(model: Any) -> list[Any]:
 def flatten(step: Any) -> list[Any]:
     """A transformer as the list of steps that it runs one after another."""
     step = unwrap(step)
-    if step is None or isinstance(step, str) or _is_sampler(step):
+    if step is None or isinstance(step, str) or is_sampler(step):
         return []
-    if _is_pipeline(step):
+    if is_pipeline(step):
         return [part for _, inner in step.steps for part in flatten(inner)]
     return [step]
 
@@ -98,18 +89,9 @@ def private_copy(X: Any) -> Any:
 
 def uses_labels(steps: Sequence[Any]) -> bool:
     """Whether any step may have seen the labels. A step that is not known counts as one."""
-    for step in steps:
-        if type(step) in (ColumnTransformer, FeatureUnion):
-            if any(uses_labels(flatten(branch)) for branch in _branches(step)):
-                return True
-        elif library(step) != "sklearn" or type(step).__name__ not in _LABEL_FREE:
-            return True
-    return False
-
-
-def library(estimator: Any) -> str:
-    """The package that defines an object's class."""
-    return type(estimator).__module__.partition(".")[0]
+    inner = [part for step in steps for branch in branches(step) for part in flatten(branch)]
+    own = all(kind_of(step).label_free for step in steps if not branches(step))
+    return not own or (bool(inner) and uses_labels(inner))
 
 
 def training_row_count(model: Any) -> int | None:
@@ -126,7 +108,7 @@ def unwrap(model: Any) -> Any:
     return model
 
 
-def _is_pipeline(model: Any) -> bool:
+def is_pipeline(model: Any) -> bool:
     # A subclass with its own predict may do more than run its steps.
     return isinstance(model, Pipeline) and (
         library(model) == "imblearn"
@@ -139,14 +121,17 @@ def _is_pipeline(model: Any) -> bool:
     )
 
 
-def _is_sampler(step: Any) -> bool:
+def is_sampler(step: Any) -> bool:
     return hasattr(step, "fit_resample")
 
 
-def _branches(step: Any) -> list[Any]:
-    if isinstance(step, FeatureUnion):
+def branches(step: Any) -> list[Any]:
+    """The transformers that a step runs side by side, if it is one that does."""
+    if type(step) is FeatureUnion:
         return [branch for _, branch in step.transformer_list]
-    return [branch for _, branch, _ in getattr(step, "transformers_", step.transformers)]
+    if type(step) is ColumnTransformer:
+        return [branch for _, branch, _ in getattr(step, "transformers_", step.transformers)]
+    return []
 
 
 def _as_fitted(steps: Sequence[Any]) -> Iterator[Any]:
@@ -154,7 +139,7 @@ def _as_fitted(steps: Sequence[Any]) -> Iterator[Any]:
     for step in steps:
         if isinstance(step, FrozenEstimator):
             yield step
-        elif _is_pipeline(inner := unwrap(step)):
+        elif is_pipeline(inner := unwrap(step)):
             yield from _as_fitted([part for _, part in inner.steps])
         elif inner is not None and not isinstance(inner, str):
             yield inner
@@ -164,11 +149,11 @@ def _row_counts(steps: Sequence[Any], refuses_nan: bool) -> Iterator[int]:
     """Every record of the row count. `refuses_nan` describes whatever follows the steps."""
     chain = list(_as_fitted(steps))
     for before, step, after in zip([None, *chain], chain, [*chain[1:], None], strict=False):
-        if _is_sampler(step):
+        if is_sampler(step):
             return
         complete = refuses_nan if after is None else _refuses_nan(after)
         if type(step) in (ColumnTransformer, FeatureUnion):
-            for branch in _branches(step):
+            for branch in branches(step):
                 yield from _row_counts([branch], complete)
         elif not isinstance(step, FrozenEstimator) and library(step) == "sklearn":
             count = _recorded_rows(step, complete or type(before) is SimpleImputer)

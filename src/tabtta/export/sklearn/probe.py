@@ -1,6 +1,5 @@
 """What the fitted preprocessing makes of single raw values, with no table at hand."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from numbers import Real
@@ -8,10 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.impute import MissingIndicator
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler
 
 from tabtta.preprocessing.lineage import FeatureOrigin, Lineage
+from tabtta.preprocessing.steps import kind_of, quietly
 
 REFUSED = object()
 
@@ -46,7 +44,7 @@ def feature_values(
                         batches[id(stage.step), k].append((j, stage))
         for (_, k), batch in batches.items():
             step = batch[0][1].step
-            if isinstance(step, Real | MissingIndicator):
+            if isinstance(step, Real) or kind_of(step).role == "flags":
                 for j, _ in batch:
                     values[j][k] = _by_hand(step, values[j][k])
                 continue
@@ -63,7 +61,7 @@ def feature_values(
 
 def _by_hand(step: Any, value: Any) -> Any:
     """A weight is no transformer, and an imputer's own indicator takes only a mask."""
-    if not isinstance(step, MissingIndicator):
+    if isinstance(step, Real):
         return value * step
     marker = step.missing_values
     return float(pd.isna(value) if pd.isna(marker) else value == marker)
@@ -71,18 +69,15 @@ def _by_hand(step: Any, value: Any) -> Any:
 
 def _precision(step: Any, cells: Mapping[int, Any]) -> type:
     """The float type that a step was fitted on, which decides a value that sits on a threshold."""
-    if hasattr(step, "_fit_dtype"):
-        witnesses = [step._fit_dtype]
-    elif isinstance(step, MinMaxScaler | MaxAbsScaler):
-        witnesses = [step.scale_.dtype]
-    else:  # it keeps no record, so the step before it is the best guide
-        witnesses = [np.asarray(value).dtype for value in cells.values()]
+    recorded = kind_of(step).fitted_dtype(step)
+    # If it keeps no record, the step before it is the best guide.
+    witnesses = [np.asarray(v).dtype for v in cells.values()] if recorded is None else [recorded]
     return np.float32 if all(dtype == np.float32 for dtype in witnesses) else np.float64
 
 
 def _run(step: Any, cells: Mapping[int, Any], single: Set[int]) -> Any:
     """A step's output for one row that holds these cells and is harmless elsewhere."""
-    if hasattr(step, "categories_"):
+    if kind_of(step).role == "encodes":
         row = [levels[0] for levels in step.categories_]
     else:
         row = [1.0] * getattr(step, "n_features_in_", max(cells) + 1)
@@ -91,9 +86,7 @@ def _run(step: Any, cells: Mapping[int, Any], single: Set[int]) -> Any:
     numeric = all(isinstance(value, Real) for value in row)
     precision = np.float32 if id(step) in single else _precision(step, cells)
     try:
-        # The row has no column names, and may hold a level that the step would warn of.
-        with warnings.catch_warnings(action="ignore"):
-            result = step.transform(np.array([row], dtype=precision if numeric else object))
+        result = quietly(step, np.array([row], dtype=precision if numeric else object))
     except ValueError:
         return None
     return np.asarray(result.toarray() if hasattr(result, "toarray") else result)[0]

@@ -1,6 +1,6 @@
-"""Restate each moved split as one threshold on one feature, for frozen and movable cells alike.
+"""Restate each moved split as one threshold on one feature, for fixed and movable cells alike.
 
-A moved split has two thresholds: the original for a frozen cell and the moved one for the rest.
+A moved split has two thresholds: the original for a fixed cell and the moved one for the rest.
 Where one cannot serve for both, the split gets a variant of its feature, in which one kind of cell
 is pushed far out to the side that it must take. The threshold is then free for the other kind.
 """
@@ -10,24 +10,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn import preprocessing as pre
-from sklearn.impute import MissingIndicator, SimpleImputer
 
 from tabtta._utils.typing import Array
 from tabtta.export.sklearn.probe import REFUSED, feature_values
-from tabtta.preprocessing.lineage import ENCODERS, FeatureOrigin
+from tabtta.preprocessing.lineage import FeatureOrigin
 
 # Far beyond any real value, exact in float32, and small enough to be summed there.
 FAR = 2.0**100
 LEFT, RIGHT = -1, 1
 
-_NEVER_NAN = (SimpleImputer, MissingIndicator, pre.OneHotEncoder, pre.TargetEncoder)
-_MAKE_NAN = (pre.OrdinalEncoder, pre.FunctionTransformer)
-
 
 @dataclass(frozen=True)
 class Movable:
-    """A raw column with noise, and which of its cells are frozen.
+    """A raw column with noise, and which of its cells are fixed.
 
     Without `levels`, those that are missing or in `special`. With them, all that are not a level.
     """
@@ -38,7 +33,7 @@ class Movable:
 
     @property
     def codes(self) -> list[float]:
-        """The frozen values of a column without levels, rising, with NaN last."""
+        """The fixed values of a column without levels, rising, with NaN last."""
         return [float(code) for code in np.unique([*self.special, np.nan])]
 
 
@@ -76,12 +71,12 @@ def restate(
         _check(columns.get(source.column), source, moved[groups[j]])
     numbers = {j: s for j, s in noisy.items() if columns[s.column].levels is None}
     codes = {source.column: columns[source.column].codes for source in numbers.values()}
-    frozen = feature_values(numbers, codes, single)
+    fixed = feature_values(numbers, codes, single)
 
     variants: list[Variant] = []
     index, threshold = np.empty(len(nodes), np.intp), np.empty(len(nodes))
     for j, at in groups.items():
-        sides, threshold[at] = _sides(nodes[at], moved[at], sources[j], frozen.get(j))
+        sides, threshold[at] = _sides(nodes[at], moved[at], sources[j], fixed.get(j))
         kinds, kind = _distinct_rows(sides)
         index[at] = len(variants) + kind
         variants += [
@@ -102,46 +97,35 @@ def _check(column: Movable | None, source: FeatureOrigin, moved: Array) -> None:
 
 
 def _sides(
-    nodes: Array, moved: Array, source: FeatureOrigin, frozen: list[Any] | None
+    nodes: Array, moved: Array, source: FeatureOrigin, fixed: list[Any] | None
 ) -> tuple[Array, Array]:
-    """For one feature's splits: rows of (movable, nan, *frozen) sides, and the thresholds.
+    """For one feature's splits: rows of (movable, nan, *fixed) sides, and the thresholds.
 
-    `frozen` is the feature's value at each code, or None if its frozen cells cannot be listed.
+    `fixed` is the feature's value at each code, or None if its fixed cells cannot be listed.
     """
     original = nodes["threshold"]
     is_moved = ~np.isnan(moved)
-    sides = np.zeros((len(nodes), 2 + len(frozen or ())), np.int8)
+    sides = np.zeros((len(nodes), 2 + len(fixed or ())), np.int8)
 
-    # Pushing the movable cells needs no knowledge of the frozen ones, which an encoder may tell
+    # Pushing the movable cells needs no knowledge of the fixed ones, which an encoder may tell
     # apart (None from NaN), and which in a categorical column can be any unseen value.
-    encoded = any(isinstance(stage.step, ENCODERS) for stage in source.path)
-    constant = np.isinf(moved) & (frozen is None or encoded)
+    constant = np.isinf(moved) & (fixed is None or source.is_encoded)
     sides[constant, 0] = np.where(moved[constant] > 0, LEFT, RIGHT)
 
     shifted = is_moved & ~constant
     strays = np.zeros(len(nodes), bool)
-    for k, value in enumerate(frozen or ()):
+    for k, value in enumerate(fixed or ()):
         if value is not REFUSED and not np.isnan(rounded := np.float32(value)):
             goes_left = rounded <= original
-            # A moved threshold often sits on a frozen value, so the two are trusted to agree only
+            # A moved threshold often sits on a fixed value, so the two are trusted to agree only
             # where no arithmetic can round that value differently.
             strays |= shifted & ((goes_left != (rounded <= moved)) | (not source.is_raw))
             sides[:, 2 + k] = np.where(goes_left, LEFT, RIGHT)
     sides[~strays, 2:] = 0
 
-    if _may_be_nan(source):
+    if source.may_be_nan:
         sides[:, 1] = np.where(nodes["missing_go_to_left"], LEFT, RIGHT)
     return sides, np.where(shifted, moved, original)
-
-
-def _may_be_nan(source: FeatureOrigin) -> bool:
-    """False only if the feature is sure to be a number."""
-    for stage in reversed(source.path):
-        if isinstance(stage.step, _NEVER_NAN):
-            return False
-        if isinstance(stage.step, _MAKE_NAN):
-            return True
-    return True
 
 
 def _distinct_rows(sides: Array) -> tuple[Array, Array]:
