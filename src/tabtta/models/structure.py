@@ -1,5 +1,6 @@
 """The models inside a model: a list's members, and those of meta-estimators."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,11 +13,33 @@ from sklearn.utils import get_tags
 from tabtta.preprocessing.pipelines import branches, is_pipeline, is_sampler, split, unwrap
 from tabtta.preprocessing.steps import kind_of, library
 
-_ENSEMBLES = {
-    *("VotingClassifier", "VotingRegressor", "StackingClassifier", "StackingRegressor"),
-    *("OneVsRestClassifier", "OneVsOneClassifier", "MultiOutputRegressor"),
-    *("AdaBoostClassifier", "AdaBoostRegressor"),
+# The attribute in which each meta-estimator keeps the models that take its input.
+_HOLDERS = {
+    **dict.fromkeys(
+        [
+            "VotingClassifier",
+            "VotingRegressor",
+            "StackingClassifier",
+            "StackingRegressor",
+            "BaggingClassifier",
+            "BaggingRegressor",
+            "OneVsRestClassifier",
+            "OneVsOneClassifier",
+            "OutputCodeClassifier",
+            "MultiOutputRegressor",
+            "AdaBoostClassifier",
+            "AdaBoostRegressor",
+            "Blend",
+        ],
+        "estimators_",
+    ),
+    "CalibratedClassifierCV": "calibrated_classifiers_",
+    "TransformedTargetRegressor": "regressor_",
+    "FixedThresholdClassifier": "estimator_",
+    "TunedThresholdClassifierCV": "estimator_",
 }
+_PACKAGES = ("sklearn", "imblearn", "tabtta")
+_RULES = ("predict", "predict_proba", "decision_function", "transform")
 
 
 def frozen(model: Any) -> Any:
@@ -32,18 +55,69 @@ def members(model: Any) -> list[Any]:
     return [thawed(each) for each in model] if isinstance(model, list | tuple) else [model]
 
 
+def meta_name(final: Any) -> str | None:
+    """The known meta-estimator that this is, or inherits from."""
+    names = (cls.__name__ for cls in type(final).__mro__ if _is_stock(cls))
+    return next((name for name in names if name in _HOLDERS), None)
+
+
+def has_stock_rule(final: Any) -> bool:
+    """Whether a meta-estimator combines its members as its library does."""
+    own = [vars(final), *(vars(cls) for cls in type(final).__mro__ if not _is_stock(cls))]
+    return not any(method in each for each in own for method in _RULES)
+
+
 def inner_models(final: Any) -> list[tuple[Any, Sequence[int] | None]]:
-    """The models to which a scikit-learn meta-estimator hands its input, and any column subset."""
-    names = {cls.__name__ for cls in type(final).__mro__ if cls.__module__.startswith("sklearn.")}
-    if "CalibratedClassifierCV" in names:
+    """The models to which a meta-estimator hands its input, and any column subset."""
+    if (name := meta_name(final)) is None:
+        return []
+    holder = _HOLDERS[name]
+    if holder == "calibrated_classifiers_":
         return [(each.estimator, None) for each in final.calibrated_classifiers_]
-    if "TransformedTargetRegressor" in names:
-        return [(final.regressor_, None)]
-    if names & {"FixedThresholdClassifier", "TunedThresholdClassifierCV"}:
-        return [(getattr(final, "estimator_", final.estimator), None)]
-    if names & {"BaggingClassifier", "BaggingRegressor"}:
-        return list(zip(final.estimators_, final.estimators_features_, strict=True))
-    return [(each, None) for each in final.estimators_] if names & _ENSEMBLES else []
+    if holder != "estimators_":
+        # A threshold around a fitted model predicts without being fitted itself.
+        return [(getattr(final, holder if hasattr(final, holder) else "estimator"), None)]
+    subsets = getattr(final, "estimators_features_", [None] * len(final.estimators_))
+    return list(zip(final.estimators_, subsets, strict=True))
+
+
+def with_inner_models(final: Any, models: Sequence[Any]) -> Any:
+    """A shallow copy of a meta-estimator around models that ignore their input.
+
+    It takes any table with the right number of rows, unless it `reads_its_input`.
+    """
+    twin, holder = copy.copy(final), _HOLDERS[meta_name(final) or ""]
+    state = vars(twin)
+    if holder == "calibrated_classifiers_":
+        state[holder] = [copy.copy(each) for each in state[holder]]
+        for each, model in zip(state[holder], models, strict=True):
+            each.estimator = model
+    else:
+        state[holder] = list(models) if holder == "estimators_" else models[0]
+    if "estimators_features_" in state:
+        state["estimators_features_"] = [[0]] * len(models)
+    state.update(n_jobs=None, verbose=0)
+    for name in ("n_features_in_", "feature_names_in_"):
+        state.pop(name, None)
+    return twin
+
+
+def reads_its_input(final: Any) -> bool:
+    """Whether a meta-estimator's rule takes the row itself, beside its members' predictions."""
+    return bool(getattr(final, "passthrough", False))
+
+
+def split_through(model: Any) -> tuple[list[Any], Any]:
+    """As `split`, and on past threshold classifiers, whose scores are their inner model's."""
+    steps, final = split(model)
+    if "Threshold" not in (meta_name(final) or "") or not has_stock_rule(final):
+        return steps, final
+    inner, last = split_through(inner_models(final)[0][0])
+    return steps + inner, last
+
+
+def _is_stock(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in _PACKAGES
 
 
 def finals(model: Any) -> list[Any]:

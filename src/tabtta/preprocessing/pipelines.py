@@ -25,6 +25,21 @@ _ENSEMBLES = {
 _RUNS_THE_STEPS = ("predict", "predict_proba", "decision_function", "transform")
 
 
+class Subset:
+    """The columns that a bagging estimator hands to one member, as an array."""
+
+    def __init__(self, columns: Sequence[int]) -> None:
+        self.columns = columns
+
+    def transform(self, X: Any) -> Any:
+        return (X.tocsr() if sparse.issparse(X) else np.asarray(X))[:, self.columns]
+
+
+def joined(steps: Sequence[Any], final: Any) -> Any:
+    """The model that `split` takes apart into these."""
+    return Pipeline([(str(i), part) for i, part in enumerate([*steps, final])]) if steps else final
+
+
 def split(model: Any) -> tuple[list[Any], Any]:
     """The fitted transformers that run at predict time, in order, and the final estimator."""
     model = unwrap(model)

@@ -206,6 +206,7 @@ _STEPS: dict[str, Kind | Callable[[Any], Kind]] = {
         _ENCODER, feeds=_repeated(_target_widths), nan="never", label_free=False
     ),
     "sklearn.FunctionTransformer": _function,
+    "tabtta.Subset": Kind(lambda step, _: step.columns, "selects", label_free=True),
     "sklearn.VarianceThreshold": replace(_SELECTOR, label_free=True),
     **_alike(
         "sklearn",

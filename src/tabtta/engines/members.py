@@ -1,0 +1,204 @@
+"""The members engine: each model inside a meta-estimator is averaged by its own engine.
+
+The meta-estimator's own code then combines them, from stand-ins that hold the averages.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tabtta._utils.typing import Array
+from tabtta.columns.schema import Schema
+from tabtta.columns.table import Table
+from tabtta.engines.base import Averaging, Configured, Engine, Run
+from tabtta.engines.smoothing import Smoothing
+from tabtta.models.outputs import Outputs, declared_kind, own_raw, read_outputs
+from tabtta.models.structure import (
+    has_stock_rule,
+    inner_models,
+    meta_name,
+    reads_its_input,
+    with_inner_models,
+)
+from tabtta.models.view import ModelView, view_of
+from tabtta.preprocessing.pipelines import Subset, joined, private_copy, split, transform
+from tabtta.preprocessing.probing import covering_rows
+from tabtta.trees.flat import UnsupportedModel
+
+_TOLERANCE = 1e-4
+
+
+class MembersEngine(Engine):
+    name = "members"
+
+    def __init__(
+        self, view: ModelView, schema: Schema, averaging: Averaging,
+        select: Callable[[ModelView], Engine],
+    ) -> None:  # fmt: skip
+        """`select` gives a member its engine."""
+        steps, final = split(view.model)
+        name = type(final).__name__
+        if meta_name(final) is None:
+            raise UnsupportedModel(view.obstacle)
+        if not has_stock_rule(final):
+            raise UnsupportedModel(f"{name} has its own way of predicting")
+        if meta_name(final) == "AdaBoostClassifier":
+            # It counts weak learners' votes, which are as abrupt after smoothing as before.
+            raise UnsupportedModel(view.obstacle)
+        # A loaded plan has no other rows than these, and must come to the same engines.
+        rows = covering_rows(schema)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                views = _member_views(view, rows)
+                models = [model for model, _ in inner_models(final)]
+                self._rule = Rule(steps, final, view.outputs, models, [v.outputs for v in views])
+                gap = max(_gap(self._rule, view, views, each) for each in (rows, view.sample))
+        except Exception as error:  # each library has error classes of its own
+            cause = str(error).partition("\n")[0]
+            raise UnsupportedModel(f"its members could not be asked apart ({cause})") from error
+        if not gap <= _TOLERANCE:
+            raise UnsupportedModel(
+                f"its members, combined, differ from its own output by {gap:.2g}"
+            )
+
+        self.members = [select(each) for each in views]
+        super().__init__(view, schema, averaging, _reason(name, self.members))
+        if all(member.name == "sampled" for member in self.members):
+            cause = next((m for m in self.members if m.can_shrink), self.members[0]).reason
+            raise UnsupportedModel(f"none of its members takes a tree engine; of one, {cause}")
+        self.prepare = Preparer([member.prepare for member in self.members])
+        # A search and a prediction both hold every member's prepared rows at once.
+        rows_each = [m.chunk_rows for m in self.members if m.name != "sampled"]
+        shared = max(64, min(rows_each) // max(1, len(rows_each) // 4))
+        self.chunk_rows = min(shared, *(member.chunk_rows for member in self.members))
+        self.is_cheap = all(member.is_cheap for member in self.members)  # type: ignore[misc]
+        self.is_self_contained = not reads_its_input(final) and all(
+            member.is_self_contained for member in self.members
+        )
+
+    @property
+    def can_shrink(self) -> bool:
+        return any(member.can_shrink for member in self.members)
+
+    @property
+    def is_monotone(self) -> bool:
+        return any(member.is_monotone for member in self.members)
+
+    def _run(self, smoothing: Smoothing) -> Run:
+        runners = [
+            member.configure(Smoothing(smoothing.noise, smoothing.shrinkage * member.can_shrink))
+            for member in self.members
+        ]
+        return Combiner(runners, self._rule)
+
+
+@dataclass(frozen=True)
+class MemberRows:
+    """A table, and what each member's engine makes of it."""
+
+    table: Table
+    prepared: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+
+@dataclass(frozen=True)
+class Preparer:
+    prepares: list[Callable[[Table], Any]]
+
+    def __call__(self, table: Table) -> MemberRows:
+        return MemberRows(table, [prepare(table) for prepare in self.prepares])
+
+
+@dataclass(frozen=True)
+class Rule:
+    """From the members' raw outputs to the meta-estimator's."""
+
+    steps: list[Any]
+    final: Any
+    outputs: Outputs
+    models: list[Any]
+    layouts: list[Outputs]
+
+    def __call__(self, raws: Sequence[Array], X: Any) -> Array:
+        stand_ins = [StandIn(*each) for each in zip(self.models, self.layouts, raws, strict=True)]
+        if reads_its_input(self.final):
+            rows = private_copy(transform(self.steps, X))
+        else:
+            rows = np.zeros((len(raws[0]), 1))
+        return own_raw(with_inner_models(self.final, stand_ins), self.outputs, rows)
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """The members engine at one smoothing."""
+
+    runners: list[Configured]
+    rule: Rule
+
+    def __call__(self, rows: MemberRows, n_threads: int = 1) -> Array:
+        raws = [run(each, n_threads) for run, each in zip(self.runners, rows.prepared, strict=True)]
+        return self.rule(raws, rows.table.native)
+
+
+class StandIn:
+    """Has a member's attributes and methods, but answers from raw output that is at hand."""
+
+    def __init__(self, model: Any, outputs: Outputs, raw: Array) -> None:
+        self._model, self._outputs, self._raw = model, outputs, raw
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("predict", "predict_proba", "decision_function"):
+            return getattr(self._model, name)
+        if name != "predict_proba" or self._outputs.main != "probability":
+            getattr(self._model, name)  # a meta-estimator picks among the methods that there are
+
+        def method(X: Any) -> Array:
+            return self._answer(name)
+
+        method.__name__ = name
+        return method
+
+    def __sklearn_tags__(self) -> Any:
+        return self._model.__sklearn_tags__()
+
+    def _answer(self, method: str) -> Array:
+        outputs, raw = self._outputs, self._raw
+        if method == "predict_proba":
+            return outputs.respond(raw, "probability")
+        if method == "predict" and outputs.classes is not None:
+            chosen = outputs.decide(outputs.respond(raw, outputs.decided_by))
+            return np.asarray(np.array(outputs.classes)[chosen])
+        values = outputs.respond(raw, "value" if method == "predict" else "score")
+        return values[:, 0] if values.shape[1] == 1 and outputs.flat else values
+
+
+def _member_views(view: ModelView, rows: Any) -> list[ModelView]:
+    """Each member with the steps before it, so that it takes the raw table."""
+    steps, final = split(view.model)
+    views = []
+    for member, subset in inner_models(final):
+        model = joined(steps if subset is None else [*steps, Subset(subset)], member)
+        kind = declared_kind(member)
+        classify = kind == "classifier" if kind else view.outputs.classes is not None
+        views.append(view_of(model, read_outputs(model, rows, None, classify), rows))
+    return views
+
+
+def _gap(rule: Rule, view: ModelView, members: list[ModelView], rows: Any) -> float:
+    """How far the rule, on the members' plain outputs, is from the model's own output."""
+    if rows is None:
+        return 0.0
+    own, *raws = (own_raw(v.model, v.outputs, private_copy(rows)) for v in (view, *members))
+    size = np.abs(own).max(axis=0, initial=1.0)
+    return float(np.nan_to_num(np.abs(rule(raws, rows) - own) / size, nan=np.inf).max())
+
+
+def _reason(name: str, members: list[Engine]) -> str:
+    names = [member.name for member in members]
+    counts = ", ".join(f"{names.count(each)} {each}" for each in dict.fromkeys(names))
+    return f"each member of the {name} takes its own engine: {counts}"
