@@ -189,11 +189,11 @@ def test_flags_settle_dates_titles_and_missing_values(saved):
 
 
 def test_text_becomes_the_level_that_the_model_knows(saved):
-    path = saved("code,n\nNA,1\n1,1\nprivate,1\nnew,1\nNULL,1\n")
+    path = saved("code,n\nNA,1\n1,1\nprivate,1\nnew,1\nNULL,1\nPrivate\0\0,1\n")
     levels = ("NA", "01", " Private")
     codes = read(path, {"code": ColumnSpec("category", levels)})["code"]
     assert codes.cat.categories.tolist() == [*levels, "new"]
-    assert codes.cat.codes.tolist() == [0, 1, 2, 3, -1]
+    assert codes.cat.codes.tolist() == [0, 1, 2, 3, -1, 2]
 
 
 def test_an_integer_column_is_never_truncated(saved):
@@ -219,6 +219,18 @@ def test_a_workbook_with_two_tables_needs_the_sheet(tmp_path):
     with pytest.raises(ValueError, match=r"'old', 'new'.*--sheet"):
         read(path)
     assert read(path, sheet="new").iloc[0].tolist() == [1.234, pd.Timestamp(day)]
+
+
+def test_a_workbooks_percent_cells_do_not_reach_a_model_of_percent_as_fractions(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", rows=[["rate", "n"], [0.089, 1], [0.12, 2]])
+    book = openpyxl.load_workbook(path)
+    book["rows"]["A2"].number_format = book["rows"]["A3"].number_format = "0.00%"
+    book.save(path)
+    of_fractions, of_percent = ({"rate": ColumnSpec("float", typical=x)} for x in (0.1, 10))
+    assert read(path, of_fractions)["rate"].tolist() == [0.089, 0.12]
+    with pytest.raises(ValueError, match=r"row 2, column 'rate': '0.089' may be shown"):
+        read(path, of_percent)
+    assert read(path, of_percent, fraction=("rate",))["rate"][0] == 0.089
 
 
 def test_parquet_keeps_its_own_types(tmp_path):

@@ -45,7 +45,7 @@ def evaluate(
         str,
         Option(
             metavar="NAME",
-            help="forest, extra-trees, histgb, lightgbm, xgboost, linear or mlp.",
+            help="forest, extra-trees, histgb, lightgbm, tuned-lightgbm, xgboost, linear or mlp.",
         ),
     ] = "forest",
     out: Annotated[

@@ -56,7 +56,7 @@ def run(
     specs = dict(zip(spelling, known_types(model, names), strict=True))
     specs = with_lightgbm_levels(model, names, specs, chunk, reader)
     specs |= {name: _as_stored(source, name, specs[name]) for name in source.categories & {*specs}}
-    if any(reader.converter.shows_percent(chunk, name) for name in specs):
+    if any(reader.converter.numbers.may_show_percent(chunk.table[name]) for name in specs):
         sizes = zip(specs.items(), typical_sizes(model, names), strict=True)
         specs = {name: replace(spec, typical=size) for (name, spec), size in sizes}
     classes = _classes(model)

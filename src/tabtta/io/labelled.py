@@ -96,7 +96,7 @@ class LabelledReader:
         return Labelled(X, y, weight, groups, time, chunk.rows, self._positive(y))
 
     def _infer(self, chunk: Chunk, name: str, spec: ColumnSpec) -> Dtype:
-        if name in self.numeric or name in self.converter.scaled:
+        if name in self.numeric or name in self.converter.numbers.scaled:
             return "integer"
         dtype = self.converter.infer(chunk, name)
         written = pa.types.is_string(chunk.table[name].type)

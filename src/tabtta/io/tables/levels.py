@@ -10,12 +10,15 @@ import pandas as pd
 
 from tabtta._utils.typing import Array
 
+# Terminal colours, the padding of fixed-width exports, and characters of no width.
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u200b\u200e\u200f\ufeff]")
 _WHOLE = re.compile(r"0*(\d+?)(\.0+)?")
 
 
 def fold(text: str) -> str:
     """What is left of a level without case, spacing, a final period or leading zeros."""
-    text = " ".join(normalize("NFKC", text).casefold().split()).removesuffix(".")
+    words = _INVISIBLE.sub("", normalize("NFKC", text)).casefold().split()
+    text = " ".join(words).removesuffix(".")
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
 
@@ -46,6 +49,8 @@ def respell_stored(
     cells: Sequence[str], levels: Sequence[Any], likely: Collection[Any], missing: Collection[str]
 ) -> list[Any]:
     """As `respell`, for a format with types: text that is no known level stays as it is."""
+    if not levels and not missing:
+        return list(cells)
     known, kept = set(levels), set(likely)
     return [
         label if cell not in kept and (label in known or label is np.nan) else cell

@@ -6,13 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+from typing import NoReturn
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tabtta._utils.typing import Array
+from tabtta.columns.table import Dtype
 
 MAX_COLUMNS = 10_000
 MAX_CELLS_IN_MEMORY = 200_000_000
@@ -27,12 +30,20 @@ class Chunk:
     table: pa.Table
     rows: Array
 
+    def refuse(self, path: Path, name: str, bad: pa.Array, problem: str) -> NoReturn:
+        """Stop at the first bad cell."""
+        first = pc.index(bad, True).as_py()
+        found = self.table[name][first].as_py()
+        cell = "" if found is None else str(found)[:60]
+        raise ValueError(f"{path}, row {self.rows[first]}, column {name!r}: {cell!r} {problem}")
+
 
 class TableFile(ABC):
     """An open table."""
 
     typed = False  # whether the format tells text from numbers
     point_is_decimal = False  # whether the format settles what 1.234 means
+    hides_percent = False  # whether a stored 0.089 may be shown as 8.9%
     n_rows: int | None = None
     categories: frozenset[str] = frozenset()  # the columns that are stored as categories
 
@@ -129,3 +140,13 @@ def join(parts: Sequence[Chunk]) -> Chunk:
 
 def rows_per_chunk(n_columns: int) -> int:
     return max(1, min(CHUNK_ROWS, CHUNK_CELLS // n_columns))
+
+
+def stored_dtype(stored: pa.DataType) -> Dtype:
+    if pa.types.is_integer(stored):
+        return "integer"
+    if pa.types.is_floating(stored) or pa.types.is_decimal(stored) or pa.types.is_null(stored):
+        return "float"
+    if pa.types.is_boolean(stored):
+        return "boolean"
+    return "date" if pa.types.is_timestamp(stored) or pa.types.is_date(stored) else "other"

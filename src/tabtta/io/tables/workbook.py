@@ -1,5 +1,6 @@
 """Excel workbooks, read whole by calamine."""
 
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from tabtta.io.tables.layout import HEAD_ROWS, find_header, refuse_totals, witho
 from tabtta.io.tables.source import Chunk, TableFile, listing, rows_per_chunk
 
 MAX_UNPACKED_BYTES = 1 << 29
+_STYLES = "xl/styles.xml"
+_PERCENT_STYLE = re.compile(rb'numFmtId="(9|10)"|formatCode="[^"]*%')
 
 
 class WorkbookSource(TableFile):
@@ -24,6 +27,8 @@ class WorkbookSource(TableFile):
                     raise ValueError(
                         f"{path} unpacks to more than the limit of 512 MiB; save it as CSV"
                     )
+                if _STYLES in archive.namelist():  # calamine does not give a cell's format
+                    self.hides_percent = bool(_PERCENT_STYLE.search(archive.read(_STYLES)))
             with path.open("rb") as file:
                 grid = _read_sheet(path, CalamineWorkbook.from_filelike(file), options.sheet)
         except (CalamineError, zipfile.BadZipFile) as error:
