@@ -106,12 +106,8 @@ class NumberReader:
         if any(votes.values()):
             self._decimal = max(votes, key=votes.__getitem__)
             return self._decimal
-        if any(
-            pc.any(
-                pc.match_substring_regex(chunk.table[name], rf"{numbers.ENGLISH_MONEY}.*,")
-            ).as_py()
-            for name in columns
-        ):
+        money = (pc.match_substring_regex(chunk.table[n], numbers.THOUSANDS) for n in columns)
+        if any(pc.any(found).as_py() for found in money):
             self._decimal = "."
             return self._decimal
         doubtful = "," if self._point_is_decimal else "[.,]"
@@ -149,11 +145,11 @@ class NumberReader:
             # The direct cast does not round to the nearest.
             column = column.cast(pa.string()).cast(pa.float64())
         if len(self._missing_numbers) and not pa.types.is_boolean(column.type):
-            values = column.to_numpy(zero_copy_only=False)
+            stored = column.to_numpy(zero_copy_only=False)
             codes = self._missing_numbers.astype(
-                values.dtype if values.dtype.kind == "f" else float
+                stored.dtype if stored.dtype.kind == "f" else float
             )
-            column = pc.if_else(np.isin(values, codes), None, column)
+            column = pc.if_else(np.isin(stored, codes), None, column)
         if whole and pa.types.is_integer(column.type) and not column.null_count:
             return np.asarray(column)
         if not pa.types.is_float32(column.type):

@@ -20,7 +20,7 @@ _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _MONEY = r"[A-Z]{0,2}\$|\p{Sc}|EUR|USD|GBP|CHF|CAD|AUD|JPY|INR|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč"
 _SYMBOL = rf"^[(+-]?\s*(?P<before>{_MONEY}|%)|(?P<after>{_MONEY}|%)[)-]?$"
 # Where these lead an amount, a comma parts thousands.
-ENGLISH_MONEY = r"^[(+-]?\s*(US)?[$£¥₹]"
+THOUSANDS = r"^\s*[(+-]?\s*(US)?[$£¥₹].*,"
 _WITH_UNIT = rf"^{_DIGITS} ?\pL[\pL/.]{{0,7}}$"
 _FEW_LEVELS = 20  # "36 months" is a level; a column with more such values than this measures
 _FEWEST_QUANTITIES = 3  # fewer numbers among words are levels like the words

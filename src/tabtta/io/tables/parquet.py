@@ -104,7 +104,8 @@ def _partition_keys(file: Path) -> dict[str, str | None]:
     """The values of a file's folders that are named column=value, as text, so that 01 stays 01."""
     names = [unquote(part.partition("=")[0]) for part in file.parts[:-1] if "=" in part]
     hive = ds.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
-    return dict.fromkeys(names) | ds.get_partition_keys(hive.parse(file.as_posix()))
+    keys = ds.get_partition_keys(hive.parse(file.as_posix()))
+    return {name: keys.get(name) for name in names}
 
 
 def _plain(column: pa.Array) -> pa.Array:
