@@ -7,10 +7,12 @@ if TYPE_CHECKING:
     from tabtta.article import predict_proba_with_tta
     from tabtta.estimators import TTAClassifier, TTARegressor, load, wrap
     from tabtta.evaluation import Report, evaluate
+    from tabtta.explanation import Explanation
     from tabtta.summary import Summary
 
 __version__ = "0.1.0"
 __all__ = [
+    "Explanation",
     "Report",
     "Summary",
     "TTAClassifier",
@@ -23,6 +25,7 @@ __all__ = [
 
 # Names load on first use, so that `tabtta --help` does not wait for scikit-learn.
 _HOMES = {
+    "Explanation": "explanation",
     "Report": "evaluation",
     "Summary": "summary",
     "TTAClassifier": "estimators",

@@ -39,6 +39,7 @@ from tabtta.summary import Summary
 
 if TYPE_CHECKING:
     from tabtta.evaluation import Report
+    from tabtta.explanation import Explanation
 
 
 class BaseTTA(MetaEstimatorMixin, BaseEstimator):
@@ -181,6 +182,23 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
             return self._lazily("predict_spread", X, n_copies=n_copies, **given)
         arguments = (n_copies, quantiles, cutoff, positive, self._threads())
         return spread(self._fitted(), self._table(X), *arguments)
+
+    def explain(self, X: Any) -> "Explanation":
+        """Each column's Shapley value in each row's wrapped score, with reason codes.
+
+        It is in closed form on the tree engines. Other models need SHAP, and far more time.
+        """
+        from tabtta.explanation import explain
+
+        if is_dask(X):
+            raise TypeError("X is a Dask DataFrame. Use reasons(X), or explain X.compute().")
+        return explain(self._fitted(), self._table(X), self._threads())
+
+    def reasons(self, X: Any, n: int = 3, adverse: Any = None, **options: Any) -> Any:
+        """``explain(X).reasons(n, adverse)``, which is lazy for a Dask DataFrame."""
+        if is_dask(X):
+            return self._lazily("reasons", X, n=n, adverse=adverse, **options)
+        return self.explain(X).reasons(n, adverse, **options)
 
     def evaluate(
         self,

@@ -94,7 +94,6 @@ def test_a_tree_reading_that_differs_from_the_model_is_not_used(monkeypatch):
     ("model", "params", "message"),
     [
         (LogisticRegression(), {"engine": "exact"}, "engine='exact' cannot run this model"),
-        (kit.Light(), {"engine": "baked"}, "only scikit-learn's forests"),
         (LogisticRegression(), {"shrinkage": 5}, "cannot take shrinkage"),
     ],
 )

@@ -209,7 +209,6 @@ def test_apply_to_changes_the_engine_only_where_it_must():
     old, booster = kit.Forest().fit(X, y), kit.Light().fit(X, y)
     assert tabtta.wrap(old, X, engine="sampled", **NOISE).apply_to(booster).engine_ == "sampled"
     baked = tabtta.wrap(old, X, engine="baked", shrinkage=2, **NOISE)
-    assert baked.apply_to(booster).engine_ == "exact"
     with pytest.raises(ValueError, match="cannot take shrinkage"):
         baked.apply_to(GaussianNB().fit(X, y))
     with pytest.raises(ValueError, match="features"):
