@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from tabtta.io.labelled import LabelledReader
-from tabtta.io.model_frame import may_be_raw
 from tabtta.io.tables import Chunk, ColumnSpec
 from tabtta.io.tables.source import listing
 from tabtta.models.hints import booster_of, categories_of, family_of, follow_all
@@ -27,7 +26,7 @@ def with_lightgbm_levels(
     for step, inputs in follow_all(model, names, len(names)).visits:
         if family_of(step) != "lightgbm" or not (lists := booster_of(step).pandas_categorical):
             continue
-        columns = {i: in_table[s.column] for i, s in enumerate(inputs) if s and may_be_raw(s)}
+        columns = {i: in_table[s.column] for i, s in enumerate(inputs) if s and s.may_be_raw}
         direct = {i for i, source in enumerate(inputs) if source and not source.path}
         declared = {i for i, _ in categories_of(step)}
         tries = _candidates(booster_of(step), declared, columns, chunk, reader)

@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion
-from sklearn.preprocessing import FunctionTransformer, RobustScaler, StandardScaler
+from sklearn.preprocessing import RobustScaler, StandardScaler
 
 from tabtta._utils.typing import Array
 from tabtta.io.tables import ColumnSpec
@@ -21,8 +21,10 @@ from tabtta.io.tables.numbers import typical_size
 from tabtta.io.tables.source import listing
 from tabtta.libraries.reading import read_trees
 from tabtta.models.hints import booster_of, categories_of, family_of, follow_all, read_hints
-from tabtta.preprocessing.lineage import ENCODERS, FeatureOrigin
-from tabtta.preprocessing.pipelines import finals, flatten, inner_models, library, split, transform
+from tabtta.models.structure import finals, inner_models
+from tabtta.preprocessing.lineage import FeatureOrigin
+from tabtta.preprocessing.pipelines import flatten, split, transform
+from tabtta.preprocessing.steps import kind_of, library
 from tabtta.trees.flat import UnsupportedModel
 
 _TYPES = (
@@ -47,11 +49,11 @@ def known_types(model: Any, names: Sequence[str]) -> list[ColumnSpec]:
     for step, inputs in follow_all(model, names, len(names)).visits:
         categories = dict(categories_of(step))
         for position, source in enumerate(inputs):
-            if source and may_be_raw(source):
+            if source and source.may_be_raw:
                 spec = _met_by(step, specs[source.column])
                 if position in categories:
                     spec = _encoded_by(step, source, spec, categories[position])
-                if isinstance(step, ENCODERS) and not source.path:
+                if kind_of(step).role == "encodes" and not source.path:
                     # An encoder that met numbers or booleans as objects fails on a plain array.
                     boxed = step.categories_[position].dtype == object and spec.cells != "string"
                     spec = replace(spec, storage="object") if boxed else spec
@@ -59,15 +61,19 @@ def known_types(model: Any, names: Sequence[str]) -> list[ColumnSpec]:
     return specs
 
 
-def typical_sizes(model: Any, names: Sequence[str]) -> list[float]:
-    """The size of each column's training values, where splits or statistics show it, else NaN."""
+def typical_sizes(model: Any, names: Sequence[str]) -> list[float | None]:
+    """The size of each column's training values, where splits or statistics show it, else NaN.
+
+    None for a column that the model ignores.
+    """
+    unused = read_hints(model, names, len(names)).unused
     found: list[list[float]] = [[] for _ in names]
     for step, inputs in follow_all(model, names, len(names)).visits:
         raw = {i: source.column for i, source in enumerate(inputs) if source and source.is_raw}
         for position, values in _values_met(step) if raw else ():
             if position in raw:
                 found[raw[position]] += list(values)
-    return [typical_size(values) for values in found]
+    return [None if j in unused else typical_size(values) for j, values in enumerate(found)]
 
 
 def _values_met(step: Any) -> Iterator[tuple[int, Iterable[float]]]:
@@ -86,22 +92,13 @@ def _values_met(step: Any) -> Iterator[tuple[int, Iterable[float]]]:
             yield from pd.Series(trees.threshold[cuts]).groupby(trees.feature[cuts])
 
 
-def may_be_raw(source: FeatureOrigin) -> bool:
-    """Whether nothing but imputers and steps that cannot be read stand before a feature."""
-    return all(stage.step is None or type(stage.step) is SimpleImputer for stage in source.path)
-
-
 def _met_by(step: Any, spec: ColumnSpec) -> ColumnSpec:
     marker = getattr(step, "missing_values", np.nan)
     if marker is None:
         spec = replace(spec, gap=None)
     elif isinstance(marker, str):
         spec = replace(spec, gap=marker, likely=(*spec.likely, marker))
-    reads_any_text = (
-        (library(step) != "sklearn" and not family_of(step))
-        or (isinstance(step, FunctionTransformer) and step.func is not None)
-        or type(step).__module__.startswith("sklearn.feature_extraction")
-    )
+    reads_any_text = kind_of(step).reads_text and not family_of(step)
     return replace(spec, unsure=True) if reads_any_text and not spec.levels else spec
 
 

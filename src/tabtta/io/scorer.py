@@ -1,6 +1,6 @@
 """From a chunk of a table to the same rows of the scored file."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -48,10 +48,10 @@ class Scorer:
                 raise ValueError(f"--drop names {needed[0]!r}, which the model needs as input")
         else:
             features = _by_position(source, len(tuned), dropped, keep)
-        specs = dict(zip(features, _specs(tta.schema_, model), strict=True))
+        unused = read_hints(model, names, len(names)).unused
+        specs = dict(zip(features, _specs(tta.schema_, model, unused), strict=True))
         positive = _positive(tta, columns)
         converter = Converter(source, options)
-        unused = read_hints(model, names, len(names)).unused
         levels = {
             name: frozenset((*spec.levels, *spec.likely))
             for j, (name, spec) in enumerate(specs.items())
@@ -105,7 +105,7 @@ class Scorer:
         return _named("probability", probabilities, classes) | {"prediction": labels}
 
 
-def _specs(schema: Schema, model: Any) -> Iterator[ColumnSpec]:
+def _specs(schema: Schema, model: Any, unused: Collection[int]) -> Iterator[ColumnSpec]:
     """Each column's type at tuning, with the levels that the plan or the model knows."""
     planned = {
         j: (*variable.levels, *variable.special)
@@ -126,7 +126,7 @@ def _specs(schema: Schema, model: Any) -> Iterator[ColumnSpec]:
             storage=spec.storage or column.storage,
             unsure=spec.unsure and not levels,
             likely=(*spec.likely, *spec.levels),
-            typical=typical_size(values.get(j, middle)),
+            typical=None if j in unused else typical_size(values.get(j, middle)),
         )
 
 
