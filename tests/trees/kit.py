@@ -9,7 +9,7 @@ import xgboost as xgb
 from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn import ensemble
 
-from tabtta.libraries.margins import margin_function
+from tabtta.libraries import library_of
 from tabtta.libraries.reading import read_trees
 from tabtta.models.verify import check_trees
 from tabtta.trees.walk import predict_raw
@@ -31,7 +31,7 @@ ONE_OF_EACH = [Forest, Gradient, Hist, Light, Xgb, Cat]
 
 
 def own_output(estimator, X):
-    if margin := margin_function(estimator):
+    if margin := library_of(estimator).margin_function():
         return margin(X)
     if not hasattr(estimator, "classes_"):
         return estimator.predict(X)

@@ -99,10 +99,8 @@ def test_nodes_without_rows_take_the_value_above_them(fitted):
     np.testing.assert_array_equal(shrunk, shrunk[roots])
 
 
-def test_shrinkage_refuses_a_bad_strength_and_trees_without_counts(fitted):
+def test_shrinkage_refuses_a_bad_strength(fitted):
     trees, _ = fitted
     for strength in (-1, np.nan):
         with pytest.raises(ValueError, match="strength"):
             shrink(trees, strength)
-    with pytest.raises(ValueError, match="counts"):
-        shrink(replace(trees, count=None), 1)

@@ -1,4 +1,3 @@
-import pickle
 from functools import partial
 
 import numpy as np
@@ -18,14 +17,18 @@ from trees.kit import (
     assert_matches,
 )
 
-from tabtta.libraries.margins import booster_predict, booster_task, margin_function
+from tabtta.libraries import library_of
+
+
+def margin_function(estimator):
+    return library_of(estimator).margin_function()
 
 
 def test_margins_come_before_the_link(draw):
     X, y = draw(missing=False)
     for make in (Gradient, Hist, Light, Xgb, Cat, partial(Xgb, booster="gblinear", max_depth=None)):
         estimator = make().fit(X, y)
-        margin = pickle.loads(pickle.dumps(margin_function(estimator)))(X)
+        margin = margin_function(estimator)(X)
         np.testing.assert_allclose(expit(margin), estimator.predict_proba(X)[:, 1], atol=1e-6)
     bagged = Light(boosting_type="rf", subsample=0.6, subsample_freq=1).fit(X, y)
     np.testing.assert_allclose(expit(margin_function(bagged)(X)), bagged.predict_proba(X)[:, 1])
@@ -41,10 +44,8 @@ def test_bare_boosters_take_ordinary_tables(task, n_classes, draw):
     light, boost = (make().fit(X, y) for make in ((Light, Xgb) if n_classes else (LightR, XgbR)))
     for estimator, booster in ((light, light.booster_), (boost, boost.get_booster())):
         expected = estimator.predict_proba(X) if n_classes else estimator.predict(X)
-        assert booster_task(booster) == n_classes
+        assert library_of(booster).n_classes() == n_classes
         np.testing.assert_allclose(
-            booster_predict(booster, X), expected[:, 1] if n_classes == 2 else expected
+            library_of(booster).predict(X), expected[:, 1] if n_classes == 2 else expected
         )
         assert_matches(booster, X)
-    with pytest.raises(TypeError, match="Booster"):
-        booster_task(light)

@@ -3,24 +3,19 @@
 import contextlib
 import copy
 import io
-import json
 import warnings
 from typing import Any
 
-from sklearn import get_config
-from sklearn.base import clone
+from sklearn import config_context, get_config
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from tabtta._utils.compat import FrozenEstimator
 from tabtta._utils.typing import Array
-from tabtta.libraries.base import is_bare_booster
-from tabtta.models.hints import booster_of
-from tabtta.preprocessing.pipelines import library, split, unwrap
-
-_LIGHTGBM_STOPPING = (
-    "early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change",
-)  # fmt: skip
-_LIGHTGBM_ROUNDS = ("num_iterations", "num_iteration", "num_boost_round", "num_round", "num_trees")
+from tabtta.libraries import library_of
+from tabtta.models.structure import inner_models
+from tabtta.preprocessing.pipelines import split, unwrap
 
 
 def last_step(model: Any) -> tuple[str, Any]:
@@ -33,29 +28,39 @@ def last_step(model: Any) -> tuple[str, Any]:
 
 
 def unfitted_copy(model: Any) -> Any:
-    """scikit-learn's clone, which by itself refuses a CatBoost model with ``cat_features``."""
-    if library(model) == "catboost":
-        return type(model)(**copy.deepcopy(model.get_params()))
-    if library(last_step(model)[1]) != "catboost":
-        return clone(model)
+    """scikit-learn's clone, but each step of a Pipeline is copied as its own library needs."""
+    if not isinstance(model, Pipeline):
+        return library_of(model).unfitted_copy()
     twin = copy.copy(model)
-    twin.steps = [
-        (name, step if step is None or isinstance(step, str) else unfitted_copy(step))
-        for name, step in model.steps
-    ]
+    twin.steps = _unfitted_steps(model.steps)
     return twin
+
+
+def _unfitted_steps(steps: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    return [
+        (name, step if step is None or isinstance(step, str) else unfitted_copy(step))
+        for name, step in steps
+    ]
+
+
+def _is_routed(model: Any, *names: str) -> bool:
+    """Whether metadata routing is on, and the model's parts have asked for these arguments."""
+    if not get_config()["enable_metadata_routing"]:
+        return False
+    return bool(get_routing_for_object(model).consumes("fit", names) == set(names))
 
 
 def takes_weights(model: Any) -> bool:
     final = last_step(model)[1]
-    # Searches and target transforms pass weights on; other meta-estimators only under routing.
-    routed = type(final).__name__.endswith("SearchCV") or get_config()["enable_metadata_routing"]
-    inner = getattr(final, "estimator" if routed else "regressor", None)
-    return any(has_fit_parameter(each, "sample_weight") for each in (final, inner))
+    # Searches and target transforms pass weights on, though their fit does not name them.
+    is_search = type(final).__name__.endswith("SearchCV")
+    inner = getattr(final, "estimator" if is_search else "regressor", None)
+    named = any(has_fit_parameter(each, "sample_weight") for each in (final, inner))
+    return named or _is_routed(model, "sample_weight")
 
 
 def fit(model: Any, X: Any, y: Any, weight: Array | None, **arguments: Any) -> Any:
-    """Fit the model in place. The weights and arguments go to its final step."""
+    """Fit the model in place. Weights and arguments go where it routes them, or to its end."""
     prefix, final = last_step(model)
     if weight is not None:
         if not takes_weights(model):
@@ -64,44 +69,49 @@ def fit(model: Any, X: Any, y: Any, weight: Array | None, **arguments: Any) -> A
                 "pass the weights to tabtta.wrap, or leave them out."
             )
         arguments["sample_weight"] = weight
-    model.fit(X, y, **{prefix + name: value for name, value in arguments.items()})
+    if not arguments or _is_routed(model, *arguments):
+        model.fit(X, y, **arguments)
+    else:
+        with config_context(enable_metadata_routing=False):
+            model.fit(X, y, **{prefix + name: value for name, value in arguments.items()})
     return model
 
 
 def can_refit(model: Any) -> bool:
+    """Whether a copy would learn all that the model learnt. A frozen part would stay as it is."""
     model = unwrap(model)
-    return is_bare_booster(model) or (hasattr(model, "fit") and hasattr(model, "get_params"))
+    if not library_of(model).can_refit():
+        return False
+    parts = [model, *model.get_params().values()] if hasattr(model, "get_params") else []
+    return not any(map(_keeps_a_fitted_model, parts))
+
+
+def _keeps_a_fitted_model(part: Any) -> bool:
+    if isinstance(part, FrozenEstimator):
+        return not hasattr(part, "transform")
+    cv = getattr(part, "__dict__", {}).get("cv")
+    return isinstance(cv, str) and cv == "prefit"
 
 
 def keeps_parameters(final: Any) -> bool:
-    """Whether a model knows how it was trained. One from an XGBoost file reports the defaults."""
-    if library(final) != "xgboost":
-        return True
-    learner = json.loads(booster_of(final).save_config())["learner"]
-    # Training sets a metric, unless told not to. The file holds neither.
-    told = learner["learner_train_param"]["disable_default_eval_metric"]
-    return bool(learner["metrics"]) or told != "0"
+    return library_of(final).keeps_parameters()
 
 
 def fit_like(model: Any, X: Any, y: Array, weight: Array | None, seed: int) -> Any:
     """A new model fitted on these rows as this fitted one was on its own, quietly.
 
-    It gets the number of trees at which the model stopped, and a seed where the model had none.
+    It gets the parameters that a search chose, the number of trees at which the model stopped, and
+    a seed where the model had none.
     """
     model = unwrap(model)
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
-        if is_bare_booster(model):
-            train = _train_lightgbm if library(model) == "lightgbm" else _train_xgboost
-            return train(model, X, y, weight)
-        twin = unfitted_copy(model)
+        if (library := library_of(model)).is_bare:
+            return library.train_like(X, y, weight)
+        twin = _as_fitted(model)
         unseeded = [k for k, v in twin.get_params().items() if _is_unset_seed(k, v)]
         twin.set_params(**dict.fromkeys(unseeded, seed))
-        params, arguments = _as_fitted(split(model)[1])
-        if params and type(last_step(twin)[1]) is type(split(model)[1]):
-            last_step(twin)[1].set_params(**params)
-        else:  # a Pipeline that ends in a search, or in a frozen model
-            arguments = {}
+        arguments = library_of(split(model)[1]).refit_arguments()
         return fit(twin, X, y, weight if takes_weights(twin) else None, **arguments)
 
 
@@ -111,55 +121,30 @@ def _is_unset_seed(parameter: str, value: Any) -> bool:
     return unset and parameter.rpartition("__")[2] == "random_state"
 
 
-def _as_fitted(final: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The parameters and fit arguments that a booster's constructor does not hold."""
-    family = library(final)
-    if family == "xgboost":
-        booster = final.get_booster()
-        rounds = int(booster.attr("best_iteration") or booster.num_boosted_rounds() - 1) + 1
-        return {"n_estimators": rounds, "early_stopping_rounds": None, "callbacks": None}, {}
-    if family == "lightgbm":
-        booster, given = final.booster_, final.get_params()
-        rounds = booster.best_iteration or booster.current_iteration()
-        params: dict[str, Any] = {name: None for name in _LIGHTGBM_STOPPING if name in given}
-        params |= {name: rounds for name in ("n_estimators", *_LIGHTGBM_ROUNDS) if name in given}
-        declared = _lightgbm_categories(booster)
-        return params, {"categorical_feature": declared} if declared else {}
-    if family == "catboost":
-        given = final.get_params()
-        name = next((k for k in ("n_estimators", *_LIGHTGBM_ROUNDS) if k in given), "iterations")
-        params = {name: final.tree_count_, "allow_writing_files": False, "use_best_model": False}
-        params["eta" if "eta" in given else "learning_rate"] = final.learning_rate_
-        declared = [] if "cat_features" in given else final.get_cat_feature_indices()
-        return params, {"cat_features": declared} if declared else {}
-    return {}, {}
-
-
-def _lightgbm_categories(booster: Any) -> list[int]:
-    params = booster.params
-    return list(params.get("categorical_column") or params.get("categorical_feature") or ())
-
-
-def _train_lightgbm(booster: Any, X: Any, y: Array, weight: Array | None) -> Any:
-    import lightgbm
-
-    dropped = (*_LIGHTGBM_STOPPING, *_LIGHTGBM_ROUNDS, "categorical_column", "categorical_feature")
-    params = {k: v for k, v in booster.params.items() if k not in dropped} | {"verbosity": -1}
-    categories = _lightgbm_categories(booster) or "auto"
-    rows = lightgbm.Dataset(X, y, weight=weight, categorical_feature=categories)
-    rounds = booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
-    return lightgbm.train(params, rows, rounds)
-
-
-def _train_xgboost(booster: Any, X: Any, y: Array, weight: Array | None) -> Any:
-    import xgboost
-
-    learner = json.loads(booster.save_config())["learner"]
-    trees = learner["gradient_booster"]
-    params = {"objective": learner["objective"]["name"], "booster": trees["name"], "verbosity": 0}
-    params["num_class"] = learner["learner_model_param"]["num_class"]
-    for section in (*learner["objective"].values(), trees.get("tree_train_param")):
-        if isinstance(section, dict):
-            params |= {name: value for name, value in section.items() if value not in ("", "()")}
-    rows = xgboost.DMatrix(X, y, weight=weight, enable_categorical=True)
-    return xgboost.train(params, rows, booster.num_boosted_rounds())
+def _as_fitted(model: Any) -> Any:
+    """An unfitted copy whose parameters hold what the model's fit chose or was told."""
+    model = unwrap(model)
+    if isinstance(model, Pipeline):
+        twin = copy.copy(model)
+        *before, (name, last) = model.steps
+        twin.steps = [*_unfitted_steps(before), (name, _as_fitted(last))]
+        return twin
+    library = library_of(model)
+    params = library.refit_parameters()
+    if inner := inner_models(model):
+        given = model.get_params(deep=False)
+        if "estimators" in given:
+            fitted = model.named_estimators_
+            params["estimators"] = [
+                (name, each if isinstance(each, str) else _as_fitted(fitted[name]))
+                for name, each in given["estimators"]
+            ]
+        elif key := next((key for key in ("estimator", "regressor") if key in given), None):
+            # Where a class is constant, one-vs-rest has a stand-in of its own for the estimator.
+            same = (each for each, _ in inner if type(each) is type(given[key]))
+            if (first := next(same, None)) is not None:
+                params[key] = _as_fitted(first)
+    twin = library.unfitted_copy()
+    if params:
+        twin.set_params(**params)
+    return twin

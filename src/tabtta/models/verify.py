@@ -1,7 +1,6 @@
 """Holding a reading against the library's own predictions, on the rows most likely to differ."""
 
 import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ from tabtta.columns.matrix import (
     is_pandas_dataframe,
     is_pyarrow_table,
 )
-from tabtta.libraries.margins import margin_function
-from tabtta.libraries.sklearn import forest_output
+from tabtta.libraries import library_of
 from tabtta.trees.flat import TreeModel, Trees, UnsupportedModel
 from tabtta.trees.walk import find_leaves, predict_raw
 
@@ -39,7 +37,7 @@ def check_trees(model: TreeModel, estimator: Any, sample: Any) -> None:
         sample = csr_matrix(sample) if issparse(sample) else np.asarray(sample)
     if sample.shape[0] == 0:
         raise ValueError("sample has no rows; pass at least one.")
-    own_output = margin_function(estimator) or partial(forest_output, estimator)
+    own_output = library_of(estimator).raw_output
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:

@@ -1,10 +1,11 @@
 """A fitted model taken apart: its steps, its final estimator, its outputs and its trees."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tabtta.libraries.reading import read_trees
-from tabtta.models.hints import has_monotone_constraints
+from tabtta.models.monotone import monotone_directions
 from tabtta.models.outputs import Outputs
 from tabtta.models.verify import check_trees
 from tabtta.preprocessing.pipelines import split, transform
@@ -25,10 +26,10 @@ class ModelView:
     def is_forest(self) -> bool:
         return self.tree_model is not None and self.tree_model.is_forest
 
-    @property
+    @cached_property
     def is_monotone(self) -> bool:
-        """Whether the model was fitted under a monotone constraint."""
-        return has_monotone_constraints(self.final)
+        """Whether the model was, or may have been, fitted under a monotone constraint."""
+        return bool(monotone_directions(self.final, self.tree_model))
 
 
 def view_of(model: Any, outputs: Outputs, sample: Any) -> ModelView:

@@ -1,10 +1,12 @@
 """The one form that every library's trees are read into."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from tabtta._utils.typing import Array
+from tabtta.columns.matrix import Codes
 
 
 class UnsupportedModel(Exception):
@@ -32,7 +34,7 @@ class Trees:
     category_set: Array  # int32, a row of `sets`, or -1
     sets: Array  # bool (n_sets, n_codes + 1): which codes go left; the last entry is for all others
     value: Array  # float64 (n_nodes, width); only the leaves' values are meaningful
-    count: Array | None  # float32: training rows (or their weight) that reached the node
+    count: Array  # float32: training rows (or their weight) that reached the node
     output: Array  # int32 (n_trees,)
     base: Array  # float64 (n_outputs,)
 
@@ -45,6 +47,28 @@ class Trees:
         return len(self.feature)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Encoding(ABC):
+    """How a library turns its input into the features that its trees compare."""
+
+    n_features: int  # feature j comes from input column j
+    precision: type  # np.float32 or np.float64: what a float64 value is rounded to
+    names: list[str] | None = None  # the columns that a frame must have, if the library checks
+    categorical: tuple[int, ...] = ()  # the features that are split by sets of codes
+    codes: Mapping[int, Codes] = field(default_factory=dict, repr=False)  # where it keeps labels
+    # By feature, the closed range of values that is read as missing.
+    missing: Mapping[int, tuple[float, float]] = field(default_factory=dict, repr=False)
+    allow_nan: bool = True
+
+    @abstractmethod
+    def __call__(self, X: Any) -> Array:
+        """From what the estimator's predict takes to (rows, n_features), in any memory order.
+
+        Whatever is missing becomes NaN. Input that the library would refuse raises ValueError.
+        `X` stays as it is.
+        """
+
+
 @dataclass(frozen=True)
 class TreeModel:
     """A fitted estimator's trees, and the way from its input to the features that they split on.
@@ -54,10 +78,8 @@ class TreeModel:
     """
 
     trees: Trees
-    # From what the estimator's own predict takes to a (rows, n_features) float32 or float64 array
-    # in any memory order. Feature j comes from input column j. Values are rounded as the library
-    # rounds them, whatever it treats as missing is NaN, and native categories are training codes.
-    # Input that the library would refuse raises ValueError. Picklable; never changes its argument.
-    encode: Callable[[Any], Array]
+    encode: Encoding
     n_features: int
     is_forest: bool  # a mean of trees that were grown independently; a single tree counts
+    # For each feature, the input columns that it is a function of; None if each is its own column.
+    inputs: tuple[tuple[int, ...], ...] | None = None

@@ -17,8 +17,6 @@ def shrink(trees: Trees, strength: float) -> Array:
     """
     if not strength >= 0:
         raise ValueError(f"The shrinkage strength is {strength}; pass zero or a positive number.")
-    if trees.count is None:
-        raise ValueError("Shrinkage needs node counts, and this model has none; use shrinkage=0.")
     shrunk = np.empty(trees.value.shape)
     largest = int(np.diff(trees.offsets).max(initial=0))
     _shrink(

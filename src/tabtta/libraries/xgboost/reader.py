@@ -4,14 +4,15 @@ import json
 import sys
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix, issparse
+from scipy.sparse import issparse
 from scipy.special import expit, logit, softmax
 
+from tabtta._utils import compat
 from tabtta._utils.typing import Array
 from tabtta.columns.matrix import (
     Codes,
@@ -23,9 +24,8 @@ from tabtta.columns.matrix import (
     require_columns,
     to_matrix,
 )
-from tabtta.libraries.base import is_bare_booster
 from tabtta.trees.assembly import Tree, assemble, category_features
-from tabtta.trees.flat import TreeModel, Trees, UnsupportedModel
+from tabtta.trees.flat import Encoding, TreeModel, Trees, UnsupportedModel
 
 # These objectives store their base score after the link.
 _LOGIT_LINK = ("binary:logistic", "reg:logistic")
@@ -42,7 +42,7 @@ class _Levels:
     def __init__(self, labels: list[Any]) -> None:
         self.codes = sorted(range(len(labels)), key=labels.__getitem__)
         self.labels = sorted(labels)
-        self.confirms = not sys.modules["xgboost"].__version__.startswith(("3.1.", "3.2."))
+        self.confirms = compat.xgboost_refuses_unseen(sys.modules["xgboost"].__version__)
 
     def get(self, label: Any, unseen: float, /) -> float:
         place = bisect_left(self.labels, label)
@@ -52,30 +52,22 @@ class _Levels:
         return unseen if is_garbled or place == len(self.codes) else self.codes[place]
 
 
-@dataclass(frozen=True)
-class _Encoder:
-    n_features: int
-    names: list[str] | None
-    codes: Mapping[int, Codes] = field(repr=False)  # of the category dtypes in training
-    categories: list[int]
-    missing: float
-
+class _Encoder(Encoding):
     def __call__(self, X: Any) -> Array:
         require_columns(X, self.n_features, self.names)
-        has_marker = self.missing == self.missing
         if issparse(X):
             stored = X.tocsr().tocoo()
             features = np.full(X.shape, np.nan, np.float32)
             features[stored.row, stored.col] = stored.data
         else:
-            changes = has_marker or bool(self.categories)
+            changes = bool(self.missing or self.categorical)
             with np.errstate(over="ignore"):
                 features = to_matrix(
                     X, np.float32, self._codes(X), refuse_unseen=True, writable=changes
                 )
-        if has_marker:
-            features[features == np.float32(self.missing)] = np.nan
-        for j in self.categories:
+        if self.missing:  # one marker for all features
+            features[features == np.float32(self.missing[0][0])] = np.nan
+        for j in self.categorical:
             np.floor(features[:, j], out=features[:, j])
         return features
 
@@ -94,70 +86,36 @@ class _Encoder:
         return self.codes
 
 
-def booster_of(estimator: Any) -> Any:
-    return estimator if is_bare_booster(estimator) else estimator.get_booster()
-
-
-def read(estimator: Any) -> TreeModel:
-    booster = booster_of(estimator)
+def read(booster: Any, last_round: int | None, missing: Any) -> TreeModel:
     learner = json.loads(booster.save_raw("json"))["learner"]
     ensemble = learner["gradient_booster"]
     if ensemble["name"] == "gblinear":
         raise UnsupportedModel("it is a linear model (gblinear), with no trees")
     model = ensemble.get("gbtree", ensemble)["model"]
     n_trees = len(model["trees"])
-    # A bare Booster remembers its best iteration too, but predicts with every tree.
-    if not is_bare_booster(estimator) and hasattr(estimator, "best_iteration"):
-        n_trees = model["iteration_indptr"][estimator.best_iteration + 1]
+    if last_round is not None:
+        n_trees = model["iteration_indptr"][last_round + 1]
     weights = ensemble.get("weight_drop") or model.get("weight_drop") or [1.0] * n_trees
     trees = assemble(
         [_tree(model["trees"][t], weights[t], model["tree_info"][t]) for t in range(n_trees)],
         _base_margin(learner),
         listed_go_left=False,
     )
-    missing = getattr(estimator, "missing", None)
     codes = _training_codes(model)
     if any(missing in levels.codes for levels in codes.values()):
         # It compares the marker with a table's own codes, before it matches their labels.
         raise UnsupportedModel(f"its missing={missing} is also the code of a category level")
+    n_features, marker = booster.num_features(), np.nan if missing is None else float(missing)
     encode = _Encoder(
-        n_features=booster.num_features(),
+        n_features=n_features,
+        precision=np.float32,
         names=booster.feature_names,
         codes=codes,
-        categories=category_features(trees).tolist(),
-        missing=np.nan if missing is None else float(missing),
+        categorical=tuple(category_features(trees).tolist()),
+        missing={} if np.isnan(marker) else dict.fromkeys(range(n_features), (marker, marker)),
     )
     trees = _covers_as_rows(trees, learner["objective"]["name"])
     return TreeModel(trees, encode, encode.n_features, is_forest=False)
-
-
-def margin(estimator: Any, X: Any) -> Array:
-    if is_bare_booster(estimator):
-        return predict(estimator, X, output_margin=True)
-    return np.asarray(estimator.predict(X, output_margin=True))
-
-
-def predict(booster: Any, X: Any, output_margin: bool = False) -> Array:
-    if configuration(booster)["gradient_booster"]["name"] == "gblinear":
-        from xgboost import DMatrix
-
-        return np.asarray(booster.predict(DMatrix(X), output_margin=output_margin))
-    table = csr_matrix(X) if issparse(X) else X
-    kind = "margin" if output_margin else "value"
-    return np.asarray(booster.inplace_predict(table, predict_type=kind))
-
-
-def n_classes(booster: Any) -> int:
-    learner = configuration(booster)
-    shape = learner["learner_model_param"]
-    if int(shape["num_class"]) > 1:
-        return int(shape["num_class"])
-    is_binary = learner["objective"]["name"].startswith("binary:")
-    return 2 if is_binary and int(shape["num_target"]) == 1 else 0
-
-
-def configuration(booster: Any) -> Any:
-    return json.loads(booster.save_config())["learner"]
 
 
 def _base_margin(learner: Any) -> Array:
@@ -200,7 +158,7 @@ def _tree(tree: Any, weight: float, output: int) -> Tree:
 
 def _training_codes(model: Any) -> dict[int, _Levels]:
     codes = {}
-    for j, column in enumerate(model["cats"]["enc"]):
+    for j, column in enumerate(compat.xgboost_level_columns(model)):
         labels = column["values"]
         if "offsets" in column:
             if not all(0 <= byte < 128 for byte in labels):
@@ -227,7 +185,6 @@ def _covers_as_rows(trees: Trees, objective: str) -> Trees:
         hessians = np.ones_like(trees.base)
     else:
         return trees
-    assert trees.count is not None
     covers = trees.count[trees.offsets[:-1]].astype(np.float64)
     n_rows = covers[0] / hessians[: trees.value.shape[1]].sum()
     scale = np.divide(n_rows, covers, out=np.zeros_like(covers), where=covers > 0)

@@ -1,25 +1,19 @@
 """Reading scikit-learn's trees, forests and two boosters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
+from tabtta._utils.compat import allows_nan
 from tabtta._utils.typing import Array
 from tabtta.columns.matrix import Codes, codes_of, require_columns, to_matrix
-from tabtta.libraries.base import family
 from tabtta.trees.assembly import Tree, assemble, bitset_members
-from tabtta.trees.flat import TreeModel, Trees, UnsupportedModel
+from tabtta.trees.flat import Encoding, TreeModel, Trees, UnsupportedModel
 
 
-@dataclass(frozen=True)
-class _TreeEncoder:
-    n_features: int
-    names: list[str] | None
-    allow_nan: bool
-
+class _TreeEncoder(Encoding):
     def __call__(self, X: Any) -> Array:
         require_columns(X, self.n_features, self.names)
         with np.errstate(over="ignore"):
@@ -36,12 +30,7 @@ class _TreeEncoder:
         return features
 
 
-@dataclass(frozen=True)
-class _HistogramEncoder:
-    n_features: int
-    names: list[str] | None
-    codes: dict[int, Codes] = field(repr=False)
-
+class _HistogramEncoder(Encoding):
     def __call__(self, X: Any) -> Array:
         require_columns(X, self.n_features, self.names)
         if issparse(X):
@@ -49,17 +38,9 @@ class _HistogramEncoder:
         return to_matrix(X, np.float64, self.codes, parse=True)
 
 
-def members(estimator: Any) -> list[Any]:
-    """The single trees of a tree or forest."""
-    return list(getattr(estimator, "estimators_", [estimator]))
-
-
-def read_forest(estimator: Any) -> TreeModel:
-    from sklearn.utils import get_tags
-
+def read_forest(estimator: Any, singles: list[Any], names: list[str] | None) -> TreeModel:
     if np.any(getattr(estimator, "is_categorical_", None)):
         raise UnsupportedModel("its trees split on categories themselves")
-    singles = members(estimator)
     columns = slice(None)
     width = estimator.n_outputs_
     if hasattr(estimator, "classes_"):
@@ -74,13 +55,15 @@ def read_forest(estimator: Any) -> TreeModel:
         singles, 1 / len(singles), columns, n_rows, np.zeros(len(singles)), np.zeros(width)
     )
     n_features = estimator.n_features_in_
-    allow_nan = get_tags(singles[0]).input_tags.allow_nan
-    return TreeModel(
-        trees, _TreeEncoder(n_features, _names(estimator), allow_nan), n_features, is_forest=True
+    encode = _TreeEncoder(
+        n_features=n_features, precision=np.float32, names=names, allow_nan=allows_nan(singles[0])
     )
+    return TreeModel(trees, encode, n_features, is_forest=True)
 
 
-def read_gradient_boosting(estimator: Any) -> TreeModel:
+def read_gradient_boosting(
+    estimator: Any, singles: list[Any], names: list[str] | None
+) -> TreeModel:
     from sklearn.dummy import DummyClassifier, DummyRegressor
 
     init = estimator.init_
@@ -93,18 +76,18 @@ def read_gradient_boosting(estimator: Any) -> TreeModel:
     n_features = estimator.n_features_in_
     stages = estimator.estimators_[: estimator.n_estimators_]
     trees = _flatten(
-        stages.ravel(),
+        singles[: stages.size],
         estimator.learning_rate,
         slice(None),
         round(stages[0, 0].tree_.n_node_samples[0] / estimator.subsample),
         np.tile(np.arange(stages.shape[1]), len(stages)),
         estimator._raw_predict_init(np.zeros((1, n_features), np.float32))[0],
     )
-    encode = _TreeEncoder(n_features, _names(estimator), allow_nan=False)
+    encode = _TreeEncoder(n_features=n_features, precision=np.float32, names=names, allow_nan=False)
     return TreeModel(trees, encode, n_features, is_forest=False)
 
 
-def read_histogram_boosting(estimator: Any) -> TreeModel:
+def read_histogram_boosting(estimator: Any, names: list[str] | None) -> TreeModel:
     n_features = estimator.n_features_in_
     source = np.arange(n_features)
     codes: dict[int, Codes] = {}
@@ -119,37 +102,11 @@ def read_histogram_boosting(estimator: Any) -> TreeModel:
         for iteration in estimator._predictors
         for output, predictor in enumerate(iteration)
     ]
-    return TreeModel(
-        assemble(trees, estimator._baseline_prediction),
-        _HistogramEncoder(n_features, _names(estimator), codes),
-        n_features,
-        is_forest=False,
+    encode = _HistogramEncoder(
+        n_features=n_features, precision=np.float64, names=names, categorical=(*codes,), codes=codes
     )
-
-
-def gradient_margin(estimator: Any, X: Any) -> Array:
-    """No loss of the regressor has a link, so its prediction is its margin."""
-    method = getattr(estimator, "decision_function", estimator.predict)
-    return np.asarray(method(X))
-
-
-def histogram_margin(estimator: Any, X: Any) -> Array:
-    if hasattr(estimator, "decision_function"):
-        return np.asarray(estimator.decision_function(X))
-    # The regressor has no public way to stop short of its link.
-    return np.asarray(estimator._raw_predict(X)[:, 0])
-
-
-def forest_output(estimator: Any, X: Any) -> Array:
-    if not hasattr(estimator, "classes_"):
-        return np.asarray(estimator.predict(X))
-    proba = np.asarray(estimator.predict_proba(X))
-    return proba[:, 1] if proba.shape[1] == 2 else proba
-
-
-def _names(estimator: Any) -> list[str] | None:
-    names = getattr(estimator, "feature_names_in_", None)
-    return None if names is None else list(names)
+    flat = assemble(trees, estimator._baseline_prediction)
+    return TreeModel(flat, encode, n_features, is_forest=False)
 
 
 def _histogram_tree(predictor: Any, source: Array, output: int) -> Tree:
@@ -175,10 +132,6 @@ def _flatten(
     singles: Sequence[Any], weight: float, columns: slice, n_rows: int, output: Array, base: Array
 ) -> Trees:
     """Forests run to millions of nodes, so each tree is written straight into its place."""
-    # Members of one class with the same attributes are of one kind, and each check is slow.
-    kinds = {(type(single), *getattr(single, "__dict__", ())): single for single in singles}
-    if any(family(single) != "forest" for single in kinds.values()):
-        raise UnsupportedModel("it holds members that are not scikit-learn's own trees")
     offsets = np.cumsum([0, *(single.tree_.node_count for single in singles)], dtype=np.int64)
     n_nodes = int(offsets[-1])
     if n_nodes > np.iinfo(np.int32).max:

@@ -16,9 +16,8 @@ from tabtta.columns.matrix import (
     require_columns,
     to_matrix,
 )
-from tabtta.libraries.base import is_bare_booster
 from tabtta.trees.assembly import Tree, assemble, bitset_members, category_features
-from tabtta.trees.flat import TreeModel, UnsupportedModel
+from tabtta.trees.flat import Encoding, TreeModel, UnsupportedModel
 
 # LightGBM reads anything this close to zero as zero.
 _ZERO = float(np.float32(1e-35))
@@ -26,27 +25,25 @@ _ZERO = float(np.float32(1e-35))
 _CATEGORICAL, _DEFAULT_LEFT, _MISSING = 1, 2, 12
 _MISSING_NONE, _MISSING_ZERO, _MISSING_NAN = 0, 4, 8
 
-_Fields = dict[str, str]
+Fields = dict[str, str]
 
 
-@dataclass(frozen=True)
-class _Encoder:
-    n_features: int
-    codes: list[Codes] | None = field(repr=False)  # for each pandas category column in turn
-    categories: list[int]
-    zero_is_missing: list[int]
+@dataclass(frozen=True, kw_only=True)
+class _Encoder(Encoding):
+    # It keeps the levels of each pandas category column in turn, but not which columns they are.
+    codes_in_turn: list[Codes] | None = field(repr=False)
     is_bare: bool
 
     def __call__(self, X: Any) -> Array:
         require_columns(X, self.n_features)
         if not is_frame(X) and not issparse(X):
             X = np.asarray(X)
-        codes = self._codes(X) if self.codes != [] and is_pandas_dataframe(X) else None
-        changes = bool(self.categories or self.zero_is_missing)
+        codes = self._codes(X) if self.codes_in_turn != [] and is_pandas_dataframe(X) else None
+        changes = bool(self.categorical or self.missing)
         features = to_matrix(X, self._precision(X), codes, writable=changes)
-        for j in self.categories:
+        for j in self.categorical:
             np.trunc(features[:, j], out=features[:, j])
-        for j in self.zero_is_missing:
+        for j in self.missing:
             features[np.abs(features[:, j]) <= _ZERO, j] = np.nan
         if not isinstance(X, np.ndarray) and not is_pandas_dataframe(X):
             # Sparse and Arrow input is not rounded to zero, which matters for this one value.
@@ -61,27 +58,19 @@ class _Encoder:
 
     def _codes(self, frame: Any) -> dict[int, Codes]:
         positions = category_positions(frame)
-        if self.codes is None:
+        if self.codes_in_turn is None:
             return {j: codes_of(frame.dtypes.iloc[j].categories) for j in positions}
-        if len(positions) != len(self.codes):
+        if len(positions) != len(self.codes_in_turn):
             raise ValueError(
                 f"X has {len(positions)} category columns, but the model was trained with "
-                f"{len(self.codes)}; give the columns the dtypes that they had in training."
+                f"{len(self.codes_in_turn)}; give the columns the dtypes that they had in training."
             )
-        return dict(zip(positions, self.codes, strict=True))
+        return dict(zip(positions, self.codes_in_turn, strict=True))
 
 
-def booster_of(estimator: Any) -> Any:
-    return estimator if is_bare_booster(estimator) else estimator.booster_
-
-
-def read(estimator: Any) -> TreeModel:
-    booster = booster_of(estimator)
-    if not is_bare_booster(estimator) and estimator.get_params().get("pred_early_stop"):
-        raise UnsupportedModel("it skips trees for some rows (pred_early_stop)")
+def read(booster: Any, is_bare: bool) -> TreeModel:
     # Like predict, the text stops at the best iteration.
-    text = booster.model_to_string().partition("\nend of trees")[0]
-    header, *blocks = (_fields(block) for block in text.split("\nTree="))
+    header, *blocks = sections(booster.model_to_string())
     if any(block.get("is_linear") == "1" for block in blocks):
         raise UnsupportedModel("its leaves hold linear models")
     n_outputs = int(header["num_tree_per_iteration"])
@@ -93,55 +82,36 @@ def read(estimator: Any) -> TreeModel:
     labels = booster.pandas_categorical
     encode = _Encoder(
         n_features=booster.num_feature(),
-        codes=None if labels is None else [codes_of(column) for column in labels],
-        categories=category_features(trees).tolist(),
-        zero_is_missing=_zero_is_missing(blocks),
-        is_bare=is_bare_booster(estimator),
+        precision=np.float64,
+        codes_in_turn=None if labels is None else [codes_of(column) for column in labels],
+        categorical=tuple(category_features(trees).tolist()),
+        missing=dict.fromkeys(_zero_is_missing(blocks), (-_ZERO, _ZERO)),
+        is_bare=is_bare,
     )
     return TreeModel(trees, encode, encode.n_features, is_forest=False)
 
 
-def margin_divisor(estimator: Any) -> int:
-    """In rf mode the raw score is the sum of the trees, but the link is applied to their mean."""
-    booster = booster_of(estimator)
-    if "average_output" not in _header(booster):
-        return 1
-    return int(
-        booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
-    )
+def sections(text: str) -> list[Fields]:
+    """The header, and then each tree."""
+    return [fields(block) for block in text.partition("\nend of trees")[0].split("\nTree=")]
 
 
-def margin(estimator: Any, divisor: int, X: Any) -> Array:
-    return np.asarray(estimator.predict(X, raw_score=True) / divisor)
-
-
-def n_classes(booster: Any) -> int:
-    header = _header(booster)
-    if int(header["num_class"]) > 1:
-        return int(header["num_class"])
-    return 2 if header.get("objective", "").partition(" ")[0] in ("binary", "cross_entropy") else 0
-
-
-def _header(booster: Any) -> _Fields:
-    return _fields(booster.model_to_string(num_iteration=1).partition("\n\n")[0])
-
-
-def _fields(block: str) -> _Fields:
+def fields(block: str) -> Fields:
     return dict(line.partition("=")[::2] for line in block.split("\n"))
 
 
-def _array(block: _Fields, name: str, dtype: type = np.int64) -> Array:
+def numbers(block: Fields, name: str, dtype: type = np.int64) -> Array:
     return np.array(block.get(name, "").split(), dtype)
 
 
-def _tree(block: _Fields, weight: float, output: int) -> Tree:
+def _tree(block: Fields, weight: float, output: int) -> Tree:
     """Splits come first, then leaves; the file writes leaf k as the child ~k."""
-    value = _array(block, "leaf_value", np.float64) * weight
+    value = numbers(block, "leaf_value", np.float64) * weight
     n_splits = len(value) - 1
-    decision = _array(block, "decision_type")
-    threshold = _array(block, "threshold", np.float64)
+    decision = numbers(block, "decision_type")
+    threshold = numbers(block, "threshold", np.float64)
     is_category = decision & _CATEGORICAL > 0
-    bounds, words = _array(block, "cat_boundaries"), _array(block, "cat_threshold")
+    bounds, words = numbers(block, "cat_boundaries"), numbers(block, "cat_threshold")
     categories = {
         node: bitset_members(words[bounds[int(threshold[node])] : bounds[int(threshold[node]) + 1]])
         for node in np.flatnonzero(is_category).tolist()
@@ -156,12 +126,12 @@ def _tree(block: _Fields, weight: float, output: int) -> Tree:
         return np.concatenate([splits, np.full(len(value), fill, splits.dtype)])
 
     def children(name: str) -> Array:
-        child = _array(block, name)
+        child = numbers(block, name)
         return padded(np.where(child < 0, n_splits + ~child, child), -1)
 
-    count = _array(block, "leaf_count")
+    count = numbers(block, "leaf_count")
     return Tree(
-        feature=padded(_array(block, "split_feature")),
+        feature=padded(numbers(block, "split_feature")),
         threshold=padded(threshold),
         left=children("left_child"),
         right=children("right_child"),
@@ -173,9 +143,9 @@ def _tree(block: _Fields, weight: float, output: int) -> Tree:
     )
 
 
-def _zero_is_missing(blocks: list[_Fields]) -> list[int]:
-    feature = np.concatenate([_array(block, "split_feature") for block in blocks])
-    decision = np.concatenate([_array(block, "decision_type") for block in blocks])
+def _zero_is_missing(blocks: list[Fields]) -> list[int]:
+    feature = np.concatenate([numbers(block, "split_feature") for block in blocks])
+    decision = np.concatenate([numbers(block, "decision_type") for block in blocks])
     rule = decision & (_MISSING | _CATEGORICAL)
     zero_is_missing = np.unique(feature[rule == _MISSING_ZERO])
     if np.isin(feature[rule == _MISSING_NAN], zero_is_missing).any():

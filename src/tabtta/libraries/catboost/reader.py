@@ -1,7 +1,6 @@
 """Reading CatBoost's JSON export, for models whose features are all numbers."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,14 +10,10 @@ import numpy as np
 from tabtta._utils.typing import Array
 from tabtta.columns.matrix import category_positions, require_columns, to_matrix
 from tabtta.trees.assembly import Tree, assemble
-from tabtta.trees.flat import TreeModel, UnsupportedModel
+from tabtta.trees.flat import Encoding, TreeModel, UnsupportedModel
 
 
-@dataclass(frozen=True)
-class _Encoder:
-    n_features: int
-    names: list[str] | None
-
+class _Encoder(Encoding):
     def __call__(self, X: Any) -> Array:
         require_columns(X, self.n_features, self.names)
         if positions := category_positions(X):
@@ -60,17 +55,12 @@ def read(estimator: Any) -> TreeModel:
     ]
     names = [feature["feature_id"] for feature in features]
     is_named = all(names) and names != [str(j) for j in range(len(names))]
-    encode = _Encoder(len(features), names if is_named else None)
+    encode = _Encoder(
+        n_features=len(features), precision=np.float32, names=names if is_named else None
+    )
     width = trees[0].value.shape[1] if trees else 1
     base = np.broadcast_to(bias or 0.0, width)
     return TreeModel(assemble(trees, base), encode, len(features), is_forest=False)
-
-
-def margin(estimator: Any, X: Any) -> Array:
-    from catboost import CatBoost
-
-    # The ranker's own predict has no prediction_type.
-    return np.asarray(CatBoost.predict(estimator, X, prediction_type="RawFormulaVal"))
 
 
 def _oblivious(tree: Any) -> tuple[Array, ...]:
