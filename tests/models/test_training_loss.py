@@ -61,12 +61,21 @@ ForestR = partial(ensemble.RandomForestRegressor, 2, max_depth=2)
         (linear_model.SGDRegressor(loss="huber", epsilon=3), Loss("huber", 3)),
         (svm.SVR(), ABSOLUTE),
         (linear_model.Ridge(), SQUARED),
-        (TransformedTargetRegressor(linear_model.QuantileRegressor(quantile=0.2)), Loss("quantile", 0.2)),
-        (make_pipeline(StandardScaler(), GridSearchCV(HistR(), {"loss": ["poisson"]}, cv=2)), POISSON),
-        (ensemble.BaggingRegressor(linear_model.HuberRegressor(), 2, random_state=0), Loss("huber")),
+        (
+            TransformedTargetRegressor(linear_model.QuantileRegressor(quantile=0.2)),
+            Loss("quantile", 0.2),
+        ),
+        (
+            make_pipeline(StandardScaler(), GridSearchCV(HistR(), {"loss": ["poisson"]}, cv=2)),
+            POISSON,
+        ),
+        (
+            ensemble.BaggingRegressor(linear_model.HuberRegressor(), 2, random_state=0),
+            Loss("huber"),
+        ),
         (ensemble.StackingRegressor([("a", svm.SVR())], cv=2), SQUARED),
     ],
-)  # fmt: skip
+)
 def test_a_regressors_loss_is_read(model, loss):
     assert training_loss(model.fit(X, y)) == loss
 

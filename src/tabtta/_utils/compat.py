@@ -1,11 +1,14 @@
 """What differs between the supported releases of other libraries."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any
 
+import numpy as np
 import sklearn
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
+
+from tabtta._utils.typing import Array
 
 __all__ = ["FrozenEstimator"]
 
@@ -64,6 +67,17 @@ def allows_nan(estimator: Any) -> bool:
     if HAS_TAG_OBJECTS:
         return bool(estimator.__sklearn_tags__().input_tags.allow_nan)
     return bool(estimator._get_tags()["allow_nan"])
+
+
+def forest_bag(forest: Any, tree: int) -> Array:
+    """Which training rows one tree of a bootstrap forest drew; empty if that cannot be told."""
+    part = copy(forest)  # asked of the whole forest, all draws would be held at once
+    part.estimators_ = [forest.estimators_[tree]]
+    vars(part).setdefault("_sample_weight", None)  # older releases drew uniformly, and pickled none
+    try:
+        return np.bincount(part.estimators_samples_[0], minlength=part._n_samples) > 0
+    except (AttributeError, TypeError, ValueError):
+        return np.zeros(0, bool)
 
 
 def xgboost_level_columns(model: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tabtta.columns.table import is_a
 from tabtta.libraries.base import Adapter
 from tabtta.libraries.catboost.adapter import CatBoost
 from tabtta.libraries.lightgbm.adapter import LightGBM
@@ -20,3 +21,11 @@ def library_of(estimator: Any) -> Adapter:
         if adapter := _BY_CLASS.get((cls.__module__.partition(".")[0], cls.__name__)):
             return adapter(estimator, cls)
     return Estimator(estimator, None)
+
+
+def fold_models(model: Any) -> Any:
+    """The list of Boosters that `lightgbm.cv` keeps in a CVBooster; any other model as it is."""
+    if not is_a(model, "lightgbm", "CVBooster"):
+        return model
+    # Early stopping marks each Booster with the round that was best on average.
+    return list(model.boosters)
