@@ -19,14 +19,13 @@ from tabtta.columns.data import check_data
 from tabtta.evaluation import tuning_report
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.io.labelled import Labelled, LabelledReader, id_like
-from tabtta.io.level_lists import with_lightgbm_levels
+from tabtta.io.level_lists import with_unplaced_levels
 from tabtta.io.model_files import check_export_format, load_model, save_model
 from tabtta.io.model_frame import as_fitted, known_types, locating_errors, typical_sizes
 from tabtta.io.options import ReadOptions, Roles
 from tabtta.io.tables import ColumnSpec, TableFile, open_table
 from tabtta.io.tables.source import listing
-from tabtta.libraries.base import is_bare_booster
-from tabtta.libraries.margins import booster_task
+from tabtta.libraries import library_of
 from tabtta.models.hints import input_width, match_names
 
 
@@ -54,7 +53,7 @@ def run(
     chunk = reader.load(list(spelling))
     names = list(spelling.values())
     specs = dict(zip(spelling, known_types(model, names), strict=True))
-    specs = with_lightgbm_levels(model, names, specs, chunk, reader)
+    specs = with_unplaced_levels(model, names, specs, chunk, reader)
     specs |= {name: _as_stored(source, name, specs[name]) for name in source.categories & {*specs}}
     if any(reader.converter.numbers.may_show_percent(chunk.table[name]) for name in specs):
         sizes = zip(specs.items(), typical_sizes(model, names), strict=True)
@@ -119,8 +118,8 @@ def _as_stored(source: TableFile, name: str, spec: ColumnSpec) -> ColumnSpec:
 
 
 def _classes(model: Any) -> list[Any]:
-    if is_bare_booster(model):
-        return list(range(booster_task(model)))
+    if (library := library_of(model)).is_bare:
+        return list(range(library.n_classes()))
     return list(np.ravel(getattr(model, "classes_", ())).tolist())
 
 

@@ -1,7 +1,7 @@
-"""Which columns LightGBM met as pandas categories.
+"""Which columns a model met as pandas categories, if it keeps their levels but not their names.
 
-It keeps each one's levels, in the order of the columns, but not their names. An ordered category is
-not even among its categorical features, so the table has to show which column it is.
+The lists are in the order of the columns. An ordered category is not even among the model's
+categorical features, so the table has to show which column it is.
 """
 
 from collections.abc import Sequence
@@ -11,10 +11,12 @@ from typing import Any
 from tabtta.io.labelled import LabelledReader
 from tabtta.io.tables import Chunk, ColumnSpec
 from tabtta.io.tables.source import listing
-from tabtta.models.hints import booster_of, categories_of, family_of, follow_all
+from tabtta.libraries import library_of
+from tabtta.libraries.base import Adapter
+from tabtta.models.hints import follow_all
 
 
-def with_lightgbm_levels(
+def with_unplaced_levels(
     model: Any,
     names: Sequence[str],
     specs: dict[str, ColumnSpec],
@@ -24,12 +26,13 @@ def with_lightgbm_levels(
     """`specs` is by the table's names, in the order of the model's `names`."""
     specs, in_table = dict(specs), list(specs)
     for step, inputs in follow_all(model, names, len(names)).visits:
-        if family_of(step) != "lightgbm" or not (lists := booster_of(step).pandas_categorical):
+        library = library_of(step)
+        if not (lists := library.unplaced_levels()):
             continue
         columns = {i: in_table[s.column] for i, s in enumerate(inputs) if s and s.may_be_raw}
         direct = {i for i, source in enumerate(inputs) if source and not source.path}
-        declared = {i for i, _ in categories_of(step)}
-        tries = _candidates(booster_of(step), declared, columns, chunk, reader)
+        declared = set(library.categories())
+        tries = _candidates(library, declared, columns, chunk, reader)
         found = next((each for each in tries if len(each) == len(lists)), None)
         if found is None and inputs and len(direct) == len(inputs):
             raise ValueError(
@@ -49,22 +52,24 @@ def with_lightgbm_levels(
 
 
 def _candidates(
-    booster: Any, declared: set[int], columns: dict[int, str], chunk: Chunk, reader: LabelledReader
+    library: Adapter,
+    declared: set[int],
+    columns: dict[int, str],
+    chunk: Chunk,
+    reader: LabelledReader,
 ) -> list[set[int]]:
     """Sets of features that may be the categories, the likeliest first and the widest last."""
-    dump = booster.dump_model(num_iteration=1)
+    ranges, lists = library.feature_ranges(), library.unplaced_levels()
     sure: set[int] = set()
     fitting: set[int] = set()
     for i, name in columns.items():
-        # A feature that was of no use in training has no entry.
-        info = dump["feature_infos"].get(dump["feature_names"][i], {})
-        low, top = info.get("min_value", 0), info.get("max_value", 0)
+        low, top = ranges.get(i, (0, 0))  # a feature of no use in training has none
         is_code = i in declared or (low >= 0 and low % 1 == top % 1 == 0)
         if reader.converter.infer(chunk, name) == "string":
             sure.add(i)
         elif is_code and name not in reader.numeric:
-            lists = (levels for levels in booster.pandas_categorical if top < len(levels))
-            if any(reader.converter.holds_levels(chunk, name, levels) for levels in lists):
+            long_enough = (levels for levels in lists if top < len(levels))
+            if any(reader.converter.holds_levels(chunk, name, levels) for levels in long_enough):
                 (sure if name in reader.categorical else fitting).add(i)
     return [
         sure | more for more in (declared & fitting, fitting, declared, set(), declared | fitting)

@@ -7,6 +7,7 @@ from typing import Any
 import joblib
 
 from tabtta._utils.files import replacing
+from tabtta.libraries import FILE_FORMATS
 from tabtta.models.hints import is_fitted
 
 _PICKLES = (".joblib", ".pkl", ".pickle")
@@ -18,17 +19,13 @@ def load_model(path: Path, trust: Sequence[str]) -> Any:
     loaders: dict[str, tuple[str, Callable[[Path], Any]]] = {
         **dict.fromkeys(_PICKLES, ("joblib", joblib.load)),
         ".skops": ("skops", lambda path: _skops(path, trust)),
-        **dict.fromkeys((".txt", ".lgb"), ("LightGBM", _lightgbm)),
-        **dict.fromkeys((".json", ".ubj"), ("XGBoost", _xgboost)),
-        ".cbm": ("CatBoost", _catboost),
+        **{suffix: (each.title, each.load) for suffix, each in FILE_FORMATS.items()},
     }
     if not path.is_file():
         raise ValueError(f"the model file {path} does not exist")
     if suffix not in loaders:
-        raise ValueError(
-            f"{path} is not named as a model file; use .joblib or .pkl, .skops, .txt (LightGBM), "
-            ".json or .ubj (XGBoost), or .cbm (CatBoost)"
-        )
+        known = ", ".join(f"{suffix} ({kind})" for suffix, (kind, _) in loaders.items())
+        raise ValueError(f"{path} is not named as a model file; use one of {known}")
     kind, load = loaders[suffix]
     try:
         model = load(path)
@@ -68,30 +65,3 @@ def _skops(path: Path, trust: Sequence[str]) -> Any:
             f"skops does not vouch for some types in it; if you do, add --trust {','.join(unknown)}"
         )
     return skops.io.load(path, trusted=trusted)
-
-
-def _lightgbm(path: Path) -> Any:
-    import lightgbm
-
-    text = path.read_text(encoding="utf-8")
-    # LightGBM can crash the process on a file that was cut short.
-    if not text.startswith("tree") or "end of trees" not in text:
-        raise ValueError("it is not the whole output of save_model")
-    return lightgbm.Booster(model_str=text)
-
-
-def _xgboost(path: Path) -> Any:
-    import xgboost
-
-    booster = xgboost.Booster(model_file=path)
-    best = booster.attr("best_iteration")
-    # The estimator that saved this file stopped at its best round; a bare Booster would not.
-    return booster[: int(best) + 1] if best and booster.attr("scikit_learn") else booster
-
-
-def _catboost(path: Path) -> Any:
-    import catboost
-
-    has_classes = len(catboost.CatBoost().load_model(str(path)).classes_) > 0
-    model = catboost.CatBoostClassifier() if has_classes else catboost.CatBoostRegressor()
-    return model.load_model(str(path))

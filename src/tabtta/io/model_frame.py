@@ -19,12 +19,13 @@ from tabtta.io.tables import ColumnSpec
 from tabtta.io.tables.levels import as_category
 from tabtta.io.tables.numbers import typical_size
 from tabtta.io.tables.source import listing
+from tabtta.libraries import library_of
 from tabtta.libraries.reading import read_trees
-from tabtta.models.hints import booster_of, categories_of, family_of, follow_all, read_hints
+from tabtta.models.hints import categories_of, follow_all, read_hints
 from tabtta.models.structure import finals, inner_models
 from tabtta.preprocessing.lineage import FeatureOrigin
 from tabtta.preprocessing.pipelines import flatten, split, transform
-from tabtta.preprocessing.steps import kind_of, library
+from tabtta.preprocessing.steps import kind_of
 from tabtta.trees.flat import UnsupportedModel
 
 _TYPES = (
@@ -39,7 +40,7 @@ def known_types(model: Any, names: Sequence[str]) -> list[ColumnSpec]:
 
     The type is "other" where the model leaves it open.
     """
-    native = any(map(takes_category_dtype, finals(model)))
+    native = any(library_of(final).takes_category_dtype() for final in finals(model))
     specs = [ColumnSpec("other")] * len(names)
     for j, levels in read_hints(model, names, len(names)).categorical.items():
         spec = ColumnSpec("category", levels)
@@ -98,7 +99,7 @@ def _met_by(step: Any, spec: ColumnSpec) -> ColumnSpec:
         spec = replace(spec, gap=None)
     elif isinstance(marker, str):
         spec = replace(spec, gap=marker, likely=(*spec.likely, marker))
-    reads_any_text = kind_of(step).reads_text and not family_of(step)
+    reads_any_text = kind_of(step).reads_text and not library_of(step).package
     return replace(spec, unsure=True) if reads_any_text and not spec.levels else spec
 
 
@@ -110,23 +111,14 @@ def _encoded_by(
         spec = replace(spec, gap=None if all(gap is None for gap in gaps) else np.nan)
     if not source.is_raw:
         return replace(spec, likely=(*spec.likely, *(v for v in levels if not pd.isna(v))))
-    if family_of(step) == "catboost":
+    library = library_of(step)
+    if library.hashes_levels:
         spec = replace(spec, complete=not source.path)
     if spec.levels:
         return spec
-    if family_of(step) == "catboost":
+    if library.hashes_levels:
         return replace(spec, dtype="other" if spec.complete else "string", unsure=True)
-    return replace(spec, dtype="category", unsure=True) if takes_category_dtype(step) else spec
-
-
-def takes_category_dtype(final: Any) -> bool:
-    """Whether the final estimator tells its categorical columns by their pandas type."""
-    if library(final) == "lightgbm":
-        return bool(booster_of(final).pandas_categorical)
-    if library(final) == "xgboost":
-        return "c" in (booster_of(final).feature_types or ())
-    by_dtype = isinstance(getattr(final, "categorical_features", None), str)
-    return by_dtype and getattr(final, "is_categorical_", None) is not None
+    return replace(spec, dtype="category", unsure=True) if library.takes_category_dtype() else spec
 
 
 @contextmanager
@@ -191,7 +183,7 @@ def _cast(values: pd.Series, dtype: str, spec: ColumnSpec) -> pd.Series | None:
 def _picks_by_type(step: Any) -> bool:
     if isinstance(step, ColumnTransformer):
         return any(callable(columns) for _, _, columns in step.transformers)
-    return takes_category_dtype(step)
+    return library_of(step).takes_category_dtype()
 
 
 def _mispicked(model: Any, X: pd.DataFrame) -> set[str]:
@@ -209,7 +201,7 @@ def _in_model(model: Any, X: Any) -> Iterator[set[str]]:
     steps, final = split(model)
     yield from _in_steps(steps, X)
     X = transform(steps, X)
-    if takes_category_dtype(final) and isinstance(X, pd.DataFrame):
+    if library_of(final).takes_category_dtype() and isinstance(X, pd.DataFrame):
         yield _not_categories(final, X)
     for inner, subset in inner_models(final):
         if subset is None:
