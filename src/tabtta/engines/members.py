@@ -60,9 +60,7 @@ class MembersEngine(Engine):
             cause = str(error).partition("\n")[0]
             raise UnsupportedModel(f"its members could not be asked apart ({cause})") from error
         if not gap <= _TOLERANCE:
-            raise UnsupportedModel(
-                f"its members, combined, differ from its own output by {gap:.2g}"
-            )
+            raise UnsupportedModel(f"its members' rule misses its own output by {gap:.2g}")
 
         self.members = [select(each) for each in views]
         super().__init__(view, schema, averaging, _reason(name, self.members))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from tabtta._utils.typing import Array
-from tabtta.libraries.base import is_bare_booster
+from tabtta.libraries import library_of
 from tabtta.models.outputs import Outputs, Response, class_positions, own_response
 from tabtta.models.refit import fit_like
 from tabtta.models.structure import finals
@@ -26,7 +26,7 @@ class Blend(BaseEstimator):
         classes = self.outputs.classes
         codes = y if classes is None else class_positions(y, classes)
         self.estimators_ = [
-            fit_like(m, X, codes if is_bare_booster(m) else y, sample_weight, self.random_state)
+            fit_like(m, X, codes if library_of(m).is_bare else y, sample_weight, self.random_state)
             for m in self.models
         ]
         return self

@@ -6,33 +6,22 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
-from sklearn.utils import get_tags
 
+from tabtta._utils.compat import FrozenEstimator, allows_nan
+from tabtta.libraries import fold_models
 from tabtta.preprocessing.pipelines import branches, is_pipeline, is_sampler, split, unwrap
 from tabtta.preprocessing.steps import kind_of, library
 
+_ENSEMBLES = (
+    *("VotingClassifier", "VotingRegressor", "StackingClassifier", "StackingRegressor"),
+    *("BaggingClassifier", "BaggingRegressor", "AdaBoostClassifier", "AdaBoostRegressor"),
+    *("OneVsRestClassifier", "OneVsOneClassifier", "OutputCodeClassifier"),
+    *("MultiOutputRegressor", "Blend"),
+)
 # The attribute in which each meta-estimator keeps the models that take its input.
 _HOLDERS = {
-    **dict.fromkeys(
-        [
-            "VotingClassifier",
-            "VotingRegressor",
-            "StackingClassifier",
-            "StackingRegressor",
-            "BaggingClassifier",
-            "BaggingRegressor",
-            "OneVsRestClassifier",
-            "OneVsOneClassifier",
-            "OutputCodeClassifier",
-            "MultiOutputRegressor",
-            "AdaBoostClassifier",
-            "AdaBoostRegressor",
-            "Blend",
-        ],
-        "estimators_",
-    ),
+    **dict.fromkeys(_ENSEMBLES, "estimators_"),
     "CalibratedClassifierCV": "calibrated_classifiers_",
     "TransformedTargetRegressor": "regressor_",
     "FixedThresholdClassifier": "estimator_",
@@ -51,7 +40,7 @@ def thawed(model: Any) -> Any:
 
 
 def members(model: Any) -> list[Any]:
-    model = thawed(model)
+    model = fold_models(thawed(model))
     return [thawed(each) for each in model] if isinstance(model, list | tuple) else [model]
 
 
@@ -167,7 +156,7 @@ def _refuses_nan(step: Any) -> bool:
         and not hasattr(step, "transform")
         and not hasattr(step, "estimator")
         and not hasattr(step, "estimators")
-        and not get_tags(step).input_tags.allow_nan
+        and not allows_nan(step)
     )
 
 

@@ -23,6 +23,8 @@ from tabtta.preprocessing.pipelines import dense
 from tabtta.preprocessing.steps import (
     ADD,
     FILL,
+    ROUND,
+    SET,
     TIMES,
     Operation,
     fills_of,
@@ -30,6 +32,7 @@ from tabtta.preprocessing.steps import (
     kind_of,
     quietly,
 )
+from tabtta.preprocessing.tabulation import Tabulation
 from tabtta.trees.flat import TreeModel, UnsupportedModel
 
 _MAX_TABLE_CELLS = 1 << 22
@@ -74,12 +77,25 @@ def read_shortcut(
     numbered = {j: lane for lane, j in enumerate(first)}
     labelled: dict[tuple[Any, ...], tuple[int, dict[Any, int]]] = {}
     lanes, entries, operations = [], [], []
-    for source in sources:
-        path = source.path
+    probed = _probed(sources, model)
+    for f, source in enumerate(sources):
+        path, start = source.path, []
         at = next((i for i, stage in enumerate(path) if stage.kind.role == "encodes"), None)
-        if at is None:
+        table, output_at = probed.get(f, (None, 0))
+        path = path[1:] if table else path
+        if table and source.column < 0:
+            lanes.append(-1)
+            entries.append(np.array([table.constant(output_at)]))
+        elif table and source.column in table.labelled:
+            key: tuple[Any, ...] = (source.column, table)
+            if key not in labelled:
+                labelled[key] = len(labelled), table.levels(source.column)
+            lanes.append(labelled[key][0])
+            entries.append(table.entries(source.column, output_at))
+        elif at is None:
             lanes.append(numbered.setdefault(source.column, len(numbered)))
             entries.append(np.zeros(0))
+            start = table.operations(source.column, output_at) if table else []
         else:
             encoding, before, path = path[at], path[:at], path[at + 1 :]
             if path and getattr(encoding.step, "dtype", None) in (
@@ -94,18 +110,32 @@ def read_shortcut(
             lanes.append(labelled[key][0])
             n_levels = len(encoding.step.categories_[encoding.position])
             entries.append(outputs(encoding.step)[:n_levels, encoding.output])
-        operations.append([each for stage in path for each in _operations(stage, arithmetic)])
+        operations.append(start + [op for stage in path for op in _operations(stage, arithmetic)])
 
-    flat = np.array([each for chain in operations for each in chain], np.float64).reshape(-1, 2)
+    flat = np.array([(*op, 0, 0)[:4] for chain in operations for op in chain], float).reshape(-1, 4)
     program = (
         np.array(lanes), *ragged(entries),
-        flat[:, 0].astype(np.int8), flat[:, 1].copy(), np.cumsum([0, *map(len, operations)]),
+        flat[:, 0].astype(np.int8), flat[:, 1:].copy(), np.cumsum([0, *map(len, operations)]),
     )  # fmt: skip
     zeros, is_sparse = model.encode(np.zeros((1, len(sources)))), sparse.issparse(output)
     if is_sparse and np.isnan(model.encode(sparse.csr_matrix(zeros.shape))).any():
         raise UnsupportedModel("it tells a stored zero from an absent one")
     by_column = [(key[0], levels) for key, (_, levels) in labelled.items()]
     return Shortcut(list(numbered), by_column, program, model.encode, zeros.dtype, is_sparse)
+
+
+def _probed(
+    sources: Sequence[FeatureOrigin], model: TreeModel
+) -> dict[int, tuple[Tabulation, int]]:
+    """For each feature that starts from a tabulation, that and its output there."""
+    found = {}
+    for f, source in enumerate(sources):
+        if source.path and isinstance(table := source.path[0].step, Tabulation):
+            if source.column < 0 and f in model.trees.feature:
+                raise UnsupportedModel("it splits on a feature that made-up rows do not change")
+            table.want(source.column, source.path[0].output)
+            found[f] = table, source.path[0].output
+    return found
 
 
 def _operations(stage: Stage, arithmetic: Callable[[Any], Any]) -> list[Operation]:
@@ -154,7 +184,9 @@ def _compute(
             odd[i] |= level[i] < 0
     for f in range(len(lanes)):
         by_level = entries[entry_starts[f] : entry_starts[f + 1]]
-        if len(by_level):
+        if lanes[f] < 0:
+            x[:] = by_level[0]
+        elif len(by_level):
             level = levels[lanes[f]]
             for i in range(n):
                 x[i] = by_level[np.uint32(max(level[i], 0))]
@@ -164,10 +196,18 @@ def _compute(
                 x[i] = number[i]
                 odd[i] |= np.isinf(number[i])
         for k in range(starts[f], starts[f + 1]):
-            kind, a = kinds[k], operands[k]
+            kind, a = kinds[k], operands[k, 0]
+            if kind == SET:
+                number, low, high = numbers[lanes[f]], operands[k, 1], operands[k, 2]
+                for i in range(n):
+                    x[i] = a if (low <= number[i]) & (number[i] <= high) else x[i]
+                    odd[i] |= np.isinf(x[i])
+                continue
             for i in range(n):
                 if kind == FILL:
                     x[i] = a if np.isnan(x[i]) else x[i]
+                elif kind == ROUND:
+                    x[i] = np.float32(x[i])
                 else:
                     x[i] = x[i] + a if kind == ADD else x[i] * a if kind == TIMES else x[i] / a
                 odd[i] |= np.isinf(x[i])

@@ -5,16 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
-from sklearn import preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 
 from tabtta.preprocessing.pipelines import flatten
-from tabtta.preprocessing.steps import Kind, kind_of
-from tabtta.preprocessing.steps import is_code as is_code
+from tabtta.preprocessing.steps import Kind, kind_of, names_taken
 from tabtta.trees.flat import UnsupportedModel
-
-ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 
 
 @dataclass(frozen=True)
@@ -89,17 +85,24 @@ class Lineage:
     visits: list[tuple[Any, Features]] = field(default_factory=list)  # each step and its input
     refusals: list[str] = field(default_factory=list)
     swallowed: set[int] = field(default_factory=set)  # columns that enter an unreadable step
+    binned: set[int] = field(default_factory=set)  # and those of them that it cuts into bins
 
     def inputs(self, step: Any, features: Features | None) -> Features | None:
         """A step's input. After an unreadable step, names that survived it are the best guess."""
-        expected = getattr(step, "feature_names_in_", None)
-        if features is not None or expected is None:
+        expected = names_taken(step)
+        if expected is None:
             return features
-        unknown = (Stage(None, 0, 0),)
-        return [
-            FeatureOrigin(self.names[n], False, unknown) if n in self.names else None
-            for n in expected
-        ]
+        if features is not None:
+            # A step that does not check the order of its columns finds them by name.
+            by_column = {source.column: source for source in features if source}
+            columns = [self.names.get(name, -1) for name in expected]
+            by_name = not hasattr(step, "feature_names_in_") and set(columns) == by_column.keys()
+            return [by_column[column] for column in columns] if by_name else features
+        return [self._guess(self.names[n]) if n in self.names else None for n in expected]
+
+    def _guess(self, column: int) -> FeatureOrigin:
+        kind = Kind(role="bins") if column in self.binned else Kind()
+        return FeatureOrigin(column, False, (Stage(None, 0, 0, kind),))
 
     def run(self, steps: Iterable[Any], features: Features | None) -> Features | None:
         for step in steps:
@@ -124,6 +127,8 @@ class Lineage:
         except UnsupportedModel as reason:
             self.refusals.append(str(reason))
             self.swallowed.update(source.column for source in features if source)
+            cut = set(kind_of(step).binned(step))
+            self.binned.update(s.column for i, s in enumerate(features) if s and i in cut)
             return None
 
     def _column_transformer(self, step: Any, features: Features) -> Features:
@@ -162,7 +167,7 @@ def follow(steps: Sequence[Any], names: Sequence[str] | None, n_columns: int) ->
     """Follow the raw columns through the steps as far as that is possible."""
     lineage = Lineage({} if names is None else {name: i for i, name in enumerate(names)})
     features: Features = [FeatureOrigin(column, True) for column in range(n_columns)]
-    expected = getattr(steps[0], "feature_names_in_", None) if steps else None
+    expected = names_taken(steps[0]) if steps else None
     if expected is not None and names is not None:
         # A ColumnTransformer finds its columns by name, wherever they are in the table.
         features = [features[lineage.names[n]] if n in lineage.names else None for n in expected]
@@ -186,7 +191,9 @@ def trace(steps: Sequence[Any], names: Sequence[str] | None, n_columns: int) -> 
 def _outputs(step: Any, features: Features) -> Features:
     kind = kind_of(step)
     if kind.feeds is None:
-        raise UnsupportedModel(f"its step {type(step).__name__} may mix columns")
+        mixes = kind.mixes and len(features) > 1
+        fault = "mixes columns" if mixes else "is not among those whose workings are known"
+        raise UnsupportedModel(f"its step {type(step).__name__} {fault}")
     positions = list(kind.feeds(step, len(features)))
     if kind.role == "selects":
         return [features[position] for position in positions]

@@ -1,24 +1,27 @@
 """The table of preprocessing steps: all that is known about each kind, in one entry.
 
 Classes are named rather than imported, as most are slow to load or not installed. They are matched
-exactly, because a subclass can do anything.
+exactly, because a subclass can do anything: it inherits only what its inputs are taken to be.
 """
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from sklearn.feature_selection import SelectorMixin
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from tabtta._utils.typing import Array
+from tabtta.libraries.base import listed
 
-FILL, ADD, TIMES, OVER = range(4)
-Operation = tuple[int, float]
+# Each takes one operand. ROUND, to single precision, ignores it. SET takes two more, and applies
+# where the raw number is between those.
+FILL, ADD, TIMES, OVER, ROUND, SET = range(6)
+Operation = tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Kind:
     codes: Callable[[Any], Mapping[int, Sequence[float]]] = lambda step: _marker_codes(step)
     fitted_dtype: Callable[[Any], Any] = lambda step: None
     reads_text: bool = False  # it may take any text, and not just levels
+    # The rest concerns steps without `feeds`, which are probed.
+    mixes: bool = False  # it is sure to mix its inputs, so probing would be wasted
+    binned: Callable[[Any], Iterable[int]] = lambda step: ()  # the inputs that it cuts into bins
+    can_tabulate: bool = False  # it has no rule for a single number, other than its `codes`
 
 
 def kind_of(step: Any) -> Kind:
@@ -46,14 +53,26 @@ def kind_of(step: Any) -> Kind:
     if isinstance(step, Real | np.ndarray):
         return Kind(_each, ordered=bool(np.all(np.asarray(step) >= 0)), nan="passed on")
     cls = type(step)
-    entry = _STEPS.get(f"{library(step)}.{cls.__name__}")
-    if entry is not None:
-        return entry if isinstance(entry, Kind) else entry(step)
     if isinstance(step, SelectorMixin) and cls.transform is SelectorMixin.transform:
-        return _SELECTOR
-    if isinstance(step, OneHotEncoder | OrdinalEncoder | TargetEncoder):
-        return Kind(levels=_ENCODER.levels, reads_text=True)
+        return replace(_SELECTOR, label_free=cls.__name__ == "VarianceThreshold")
+    for base in cls.__mro__:
+        if (entry := _entry(base)) is None:
+            continue
+        try:
+            kind = entry if isinstance(entry, Kind) else entry(step)
+        except (AttributeError, LookupError, TypeError):  # a version that keeps other attributes
+            break
+        inherited = Kind(levels=kind.levels, codes=kind.codes, binned=kind.binned, reads_text=True)
+        return kind if base is cls else inherited
     return Kind(reads_text=library(step) != "sklearn")
+
+
+@cache
+def _entry(cls: type) -> Kind | Callable[[Any], Kind] | None:
+    """The entry for the class, or else for its subpackage or its package."""
+    package, subpackage, *_ = *cls.__module__.split("."), ""
+    keys = (f"{package}.{cls.__name__}", f"{package}.{subpackage}", package)
+    return next((_STEPS[key] for key in keys if key in _STEPS), None)
 
 
 def library(estimator: Any) -> str:
@@ -87,9 +106,12 @@ def fills_of(imputer: Any) -> Array:
     return np.asarray(quietly(imputer, gaps.astype(object) if as_objects else gaps), object).ravel()
 
 
-def listed(levels: Any) -> list[Any]:
-    """An array of levels as a list. NumPy would list times in nanoseconds as integers."""
-    return list((pd.Index(levels) if levels.dtype.kind in "mM" else levels).tolist())
+def names_taken(step: Any) -> list[str] | None:
+    """The names of a step's inputs, if it keeps them."""
+    names = getattr(step, "feature_names_in_", None)
+    if names is None and library(step) == "optbinning":
+        names = getattr(step, "variable_names", None)
+    return None if names is None else [str(name) for name in names]
 
 
 def _marker_codes(step: Any) -> dict[int, tuple[float, ...]]:
@@ -158,6 +180,71 @@ def _function(step: Any) -> Kind:
     return Kind(feeds, ordered=ordered, label_free=True, reads_text=True)
 
 
+def _probed(
+    step: Any, levels: Mapping[Any, Iterable[Any]], binned: Iterable[Any] = (), **known: Any
+) -> Kind:
+    """Another library's step, from the levels and the binned inputs that it lists by name."""
+    places = {name: i for i, name in enumerate(names_taken(step) or ())}
+    found = {
+        places[str(name)]: [level for level in listed(pd.Index(list(each))) if not pd.isna(level)]
+        for name, each in levels.items()
+        if str(name) in places
+    }
+    cut = [places[str(name)] for name in binned]
+    known = {"can_tabulate": True, "reads_text": True} | known
+    return Kind(levels=lambda _: found, binned=lambda _: cut, **known)
+
+
+def _category_encoder(step: Any) -> Kind:
+    levels = dict.fromkeys(step.cols, ())
+    ordinal = step if type(step).__name__ == "OrdinalEncoder" else vars(step).get("ordinal_encoder")
+    if ordinal is not None and not getattr(step, "min_group_lumping_", None):
+        levels |= {each["col"]: each["mapping"].keys() for each in ordinal.mapping}
+    # Hashing adds up the columns' buckets.
+    mixes = type(step).__name__ == "HashingEncoder" and len(step.cols) > 1
+    free = any(cls.__name__ == "UnsupervisedTransformerMixin" for cls in type(step).__mro__)
+    return _probed(step, levels, label_free=free, mixes=mixes)
+
+
+def _feature_engine_encoder(step: Any) -> Kind:
+    # Where the levels are in a list, they are only the frequent ones.
+    tables = getattr(step, "encoder_dict_", {})
+    whole = {name: table for name, table in tables.items() if isinstance(table, dict)}
+    return _probed(step, dict.fromkeys(step.variables_, ()) | whole)
+
+
+def _optimal_binning(step: Any) -> Kind:
+    binnings = [step.get_binned_variable(name) for name in step.variable_names]
+    levels, codes = {}, {}
+    for i, each in enumerate(binnings):
+        special = each.special_codes if each.special_codes is not None else []
+        special = np.hstack(list(special.values())) if isinstance(special, dict) else special
+        if getattr(each, "dtype", None) == "categorical":
+            levels[step.variable_names[i]] = ()
+        elif numbers := tuple(float(code) for code in special if is_code(code)):
+            codes[i] = numbers
+    binned = [name for name in step.variable_names if name not in levels]
+    return _probed(step, levels, binned, codes=lambda _: codes)
+
+
+def _holding(step: Any, held: Iterable[tuple[Sequence[Any], Any]]) -> Kind:
+    """A step that hands named columns to other steps."""
+    levels: dict[Any, Any] = {}
+    binned, plain = [], True
+    for names, inner in held:
+        kind = kind_of(inner)
+        levels |= {names[i]: each for i, each in kind.levels(inner).items()}
+        binned += names if kind.role == "bins" else [names[i] for i in kind.binned(inner)]
+        plain &= (kind.can_tabulate or kind.feeds is not None) and not kind.codes(inner)
+    return _probed(step, levels, binned, can_tabulate=plain)
+
+
+def _skrub_holder(step: Any) -> Kind:
+    if hasattr(step, "transformers_"):
+        return _holding(step, (([name], each) for name, each in step.transformers_.items()))
+    return _holding(step, [(step.used_inputs_, step.transformer_)])
+
+
 def _alike(package: str, names: str, kind: Kind) -> dict[str, Kind]:
     return {f"{package}.{name}": kind for name in names.split()}
 
@@ -167,6 +254,7 @@ _INCREASING_FUNCTIONS = {
     *(np.tanh, np.sinh, np.arcsinh, np.arctan, np.floor, np.ceil, np.rint, np.trunc, np.sign),
 }
 _INCREASING = Kind(_each, ordered=True, label_free=True, nan="passed on")
+_TABULATED = Kind(can_tabulate=True, reads_text=True)
 _SELECTOR = Kind(lambda step, _: step.get_support(indices=True), "selects")
 _ENCODER = Kind(
     _each,
@@ -207,18 +295,34 @@ _STEPS: dict[str, Kind | Callable[[Any], Kind]] = {
     ),
     "sklearn.FunctionTransformer": _function,
     "tabtta.Subset": Kind(lambda step, _: step.columns, "selects", label_free=True),
-    "sklearn.VarianceThreshold": replace(_SELECTOR, label_free=True),
     **_alike(
         "sklearn",
-        """KNNImputer IterativeImputer Normalizer PolynomialFeatures SplineTransformer KMeans
-        MiniBatchKMeans PCA IncrementalPCA KernelPCA TruncatedSVD NMF FastICA FactorAnalysis
-        GaussianRandomProjection SparseRandomProjection Nystroem RBFSampler""",
-        Kind(label_free=True),
+        """KNNImputer IterativeImputer Normalizer KMeans MiniBatchKMeans PCA IncrementalPCA
+        KernelPCA TruncatedSVD NMF FastICA FactorAnalysis GaussianRandomProjection Nystroem
+        SparseRandomProjection RBFSampler""",
+        Kind(label_free=True, mixes=True),
     ),
+    **_alike("sklearn", "PolynomialFeatures SplineTransformer", Kind(label_free=True)),
     **_alike(
         "sklearn",
         "CountVectorizer TfidfVectorizer TfidfTransformer HashingVectorizer",
         Kind(label_free=True, reads_text=True),
     ),
     **_alike("sklearn", "DictVectorizer FeatureHasher", Kind(reads_text=True)),
+    "category_encoders": _category_encoder,
+    "feature_engine.encoding": _feature_engine_encoder,
+    "feature_engine.CategoricalImputer": lambda step: _probed(
+        step, dict.fromkeys(step.variables_, ()), label_free=True
+    ),
+    "feature_engine.discretisation": lambda step: _probed(step, {}, step.variables_),
+    **_alike("feature_engine", "imputation outliers", replace(_TABULATED, label_free=True)),
+    "feature_engine.selection": _TABULATED,
+    "feature_engine.SklearnTransformerWrapper": lambda step: _holding(
+        step, [(step.variables_, step.transformer_)]
+    ),
+    "optbinning.BinningProcess": _optimal_binning,
+    "skrub.TableVectorizer": _skrub_holder,
+    "skrub.ApplyToCols": _skrub_holder,
+    "skrub.ToCategorical": replace(_TABULATED, levels=lambda step: {0: ()}),
+    **_alike("skrub", "PassThrough Drop DropCols SelectCols StringEncoder", _TABULATED),
 }
