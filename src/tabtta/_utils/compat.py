@@ -1,6 +1,7 @@
 """What differs between the supported releases of other libraries."""
 
-from copy import copy, deepcopy
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,25 +49,44 @@ else:
             return {"estimator": self.estimator}
 
         def _more_tags(self) -> Any:
-            return deepcopy(getattr(self.estimator, "_get_tags", dict)())
+            return _tag_dict(self.estimator)
+
+
+def _tags(estimator: Any) -> Any:
+    try:
+        return estimator.__sklearn_tags__() if HAS_TAG_OBJECTS else None
+    except AttributeError:  # it has none, or its mixins are in an order that older releases allow
+        return None
+
+
+def _tag_dict(estimator: Any) -> dict[str, Any]:
+    return dict(getattr(estimator, "_get_tags", dict)())
 
 
 def estimator_type(estimator: Any) -> str | None:
     """Such as "classifier" or "regressor", if the estimator says."""
-    kind = None
-    if HAS_TAG_OBJECTS and hasattr(estimator, "__sklearn_tags__"):
-        try:
-            kind = estimator.__sklearn_tags__().estimator_type
-        except AttributeError:  # its mixins are in an order that only older releases allow
-            kind = None
-    return kind or getattr(estimator, "_estimator_type", None)
+    tags = _tags(estimator)
+    return (tags and tags.estimator_type) or getattr(estimator, "_estimator_type", None)
+
+
+def with_tags_of(tags: Any, model: Any, classifies: bool) -> Any:
+    """A wrapper's tags, saying that it takes what its model takes."""
+    if inner := _tags(model):
+        tags.input_tags = replace(inner.input_tags, pairwise=False)
+        tags.target_tags.multi_output = inner.target_tags.multi_output and not classifies
+    return tags
+
+
+def legacy_tags(model: Any, classifies: bool) -> dict[str, Any]:
+    """The same for `_more_tags`, which scikit-learn 1.5 asks for."""
+    names = ["allow_nan", "X_types", "requires_positive_X"] + ["multioutput"] * (not classifies)
+    return {name: value for name, value in _tag_dict(model).items() if name in names}
 
 
 def allows_nan(estimator: Any) -> bool:
     """Whether one of scikit-learn's estimators takes missing values."""
-    if HAS_TAG_OBJECTS:
-        return bool(estimator.__sklearn_tags__().input_tags.allow_nan)
-    return bool(estimator._get_tags()["allow_nan"])
+    tags = _tags(estimator)
+    return bool(tags.input_tags.allow_nan if tags else _tag_dict(estimator).get("allow_nan"))
 
 
 def forest_bag(forest: Any, tree: int) -> Array:
