@@ -82,7 +82,7 @@ def test_the_baked_engine_converges_to_the_exact_one(case, scale):
     rows = awkward_rows(case)
 
     def predict(times, engine):
-        tta = tabtta.wrap(repeated(model, times), X, engine=engine, scale=scale, **NOISE)
+        tta = tabtta.wrap(repeated(model, times), X, engine=engine, scale=scale, n_draws=1, **NOISE)
         return output(tta, rows)
 
     exact = predict(1, "exact")

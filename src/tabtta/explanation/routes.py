@@ -31,7 +31,7 @@ class Routes:
 
 def routes_of(engine: TreeEngine, noise: Noise) -> Routes:
     if isinstance(engine, BakedEngine):
-        return _drawn(engine.feature_map.trees, _baked(engine, noise), 1)
+        return _drawn(engine.feature_map.trees, engine.routes(noise), engine.n_draws)
     return _exact(engine, noise)
 
 
@@ -67,17 +67,6 @@ def _drawn(trees: Trees, goes_left: Callable[..., Array], n_draws: int) -> Route
                 yield first, last, table
 
     return Routes(rows, tables, int(rows.max()) + 1, n_draws)
-
-
-def _baked(engine: BakedEngine, noise: Noise) -> Callable[..., Array]:
-    baked = engine._baked(noise)[np.argsort(engine._order)]
-
-    def goes_left(words: Any, start: int, stop: int, draw: int, nodes: Array) -> Array:
-        entry = words.lookup[baked[nodes, 1]]
-        found = words.words[:, start:stop][(entry & 0xFFFFFFFF) // len(words)]
-        return np.asarray(found & (entry >> 32).astype(np.uint32)[:, None] <= baked[nodes, 2:])
-
-    return goes_left
 
 
 def _blank(height: int, n_rows: int) -> Array:

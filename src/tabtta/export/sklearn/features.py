@@ -1,6 +1,6 @@
 """Compute the variants of the features with stock scikit-learn steps.
 
-The original preprocessing runs untouched, beside 0/1 flags that say which cells are frozen. A
+The original preprocessing runs untouched, beside 0/1 flags that say which cells are fixed. A
 variant is `feature + sum(side * 2 * FAR * flag)`: the feature itself, to the bit, where no flag is
 set. The steps are chosen so that skl2onnx converts them, short of very wide tables; it cannot
 convert a ColumnTransformer that is not the first step.
@@ -75,7 +75,7 @@ def variant_steps(
         weights[row, (variant.nan == RIGHT) * width + n_flags + variant.feature] = 1
         if variant.is_pushed:
             c = sources[variant.feature].column
-            codes = variant.frozen or [0] * (len(columns[c].codes) if _is_number(columns[c]) else 0)
+            codes = variant.fixed or [0] * (len(columns[c].codes) if _is_number(columns[c]) else 0)
             for k, side in enumerate([*codes, variant.movable]):
                 weights[row, first_flag[c] + k] = side * 2 * FAR
     names = _names(Pipeline(original), variants, sources, columns, labels)
@@ -195,11 +195,11 @@ def _names(
     names = []
     for variant in variants:
         notes = [f"movable {_SIDE[variant.movable]}"] if variant.movable else []
-        if variant.frozen:
+        if variant.fixed:
             codes = columns[sources[variant.feature].column].codes
             notes += [
                 f"{'missing' if np.isnan(code) else f'{code:.15g}'} {_SIDE[side]}"
-                for code, side in zip(codes, variant.frozen, strict=True)
+                for code, side in zip(codes, variant.fixed, strict=True)
                 if side
             ]
         if variant.nan:

@@ -45,8 +45,8 @@ def export_forest(
     names, n_columns : the raw table's columns.
     value : array of shape (n_nodes, width)
         New leaf values, as in `tabtta.trees.flat.Trees`.
-    moved : array of shape (n_nodes,)
-        The threshold that a movable cell meets at each split, or NaN for the original one. A frozen
+    moved : array of shape (n_nodes,), or (n_draws, n_nodes) for so many copies of each tree
+        The threshold that a movable cell meets at each split, or NaN for the original one. A fixed
         cell goes where the original model sends it, and so does a feature that is NaN.
     columns : the raw columns with noise, by position.
     dtypes : the NumPy dtype of each raw column, or anything else for a column that has none.
@@ -73,8 +73,11 @@ def export_forest(
 
     nodes = np.concatenate([tree.tree_.__getstate__()["nodes"] for tree in forest.estimators_])
     leaves = _leaf_values(forest, value, len(nodes))
-    if moved.shape != nodes.shape:
+    if moved.shape[-1] != len(nodes):
         raise ValueError(f"moved has shape {moved.shape}, but the forest has {len(nodes)} nodes.")
+    if (n_draws := moved.size // len(nodes)) > 1:
+        nodes, leaves = np.tile(nodes, n_draws), np.tile(leaves, (n_draws, 1, 1))
+    moved = moved.ravel()
     splits = nodes["left_child"] >= 0
     single = set() if dtypes is None else float32_steps(follow(steps, names, n_columns), dtypes)
     variants, index, threshold = restate(nodes[splits], moved[splits], sources, columns, single)
@@ -128,23 +131,38 @@ def _rebuild(forest: Any, nodes: Array, values: Array, n_features: int | None) -
     result.oob_score = False
     result.estimators_ = []
     start = 0
-    for estimator in forest.estimators_:
+    n_draws = len(nodes) // sum(each.tree_.node_count for each in forest.estimators_)
+    result.n_estimators = n_draws * len(forest.estimators_)
+    for estimator in list(forest.estimators_) * n_draws:
         old = estimator.tree_
         own = slice(start, start := start + old.node_count)
         _fill_inner_values(nodes[own], values[own])
-        # Pickling's own protocol is the only way to make a tree of another width.
-        kind, (width, *arguments), state = old.__reduce__()
-        # From scikit-learn 1.10 on there is also each feature's number of categories, or -1.
-        counts = [np.full(n_features or width, -1, np.intp)] * (len(arguments) > 2)
-        tree = kind(n_features or width, *arguments[:2], *counts)
-        tree.__setstate__(state | {"nodes": nodes[own], "values": values[own]})
-        result.estimators_.append(copy.deepcopy(estimator, memo={id(old): tree}))
+        result.estimators_.append(with_nodes(estimator, nodes[own], values[own], n_features))
     if n_features is not None:
-        for estimator in (result, *result.estimators_):
-            vars(estimator).pop("feature_names_in_", None)
-            estimator.n_features_in_ = n_features
-            estimator.monotonic_cst = None  # it is by position, and only fitting reads it
+        _take_features(result, n_features)
     return result
+
+
+def with_nodes(
+    estimator: Any, nodes: Array, values: Array, n_features: int | None, **changes: Any
+) -> Any:
+    """A copy of a single tree with these nodes, and these other `changes` to its state."""
+    # Pickling's own protocol is the only way to make a tree of another width.
+    kind, (width, *arguments), state = estimator.tree_.__reduce__()
+    # From scikit-learn 1.10 on there is also each feature's number of categories, or -1.
+    counts = [np.full(n_features or width, -1, np.intp)] * (len(arguments) > 2)
+    tree = kind(n_features or width, *arguments[:2], *counts)
+    tree.__setstate__(state | {"nodes": nodes, "values": values, **changes})
+    result = copy.deepcopy(estimator, memo={id(estimator.tree_): tree})
+    if n_features is not None:
+        _take_features(result, n_features)
+    return result
+
+
+def _take_features(estimator: Any, n_features: int) -> None:
+    vars(estimator).pop("feature_names_in_", None)
+    estimator.n_features_in_ = n_features
+    estimator.monotonic_cst = None  # it is by position, and only fitting reads it
 
 
 def _fill_inner_values(nodes: Array, values: Array) -> None:

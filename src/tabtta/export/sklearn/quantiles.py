@@ -1,7 +1,7 @@
 """A forest followed by its quantile map, as stock scikit-learn objects.
 
-The map is a sum of ramps, one between each two knots. An isotonic `CalibratedClassifierCV` holds the
-same lines, but skl2onnx converts it to the nearest knot's value, which leaves a few dozen scores.
+The map is a sum of ramps, one between each two knots. An isotonic `CalibratedClassifierCV` holds
+the same lines, but skl2onnx converts it to the nearest knot's value, which leaves few scores.
 """
 
 from typing import Any

@@ -43,12 +43,12 @@ class Variant:
 
     feature: int
     movable: int = 0
-    frozen: tuple[int, ...] = ()  # one side for each of the column's codes
+    fixed: tuple[int, ...] = ()  # one side for each of the column's codes
     nan: int = 0  # where the feature goes if it is NaN; 0 if it cannot be
 
     @property
     def is_pushed(self) -> bool:
-        return bool(self.movable or self.frozen)
+        return bool(self.movable or self.fixed)
 
 
 def restate(
