@@ -119,3 +119,10 @@ def branches(step: Any) -> list[Any]:
     if type(step) is ColumnTransformer:
         return [branch for _, branch, _ in getattr(step, "transformers_", step.transformers)]
     return []
+
+
+def training_row_count(model: Any) -> int | None:
+    """Its former place, until the validation finder imports it from `models.structure`."""
+    from tabtta.models import structure
+
+    return structure.training_row_count(model)
