@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tabtta.libraries import library_of
 from tabtta.models.structure import inner_models
 from tabtta.preprocessing.lineage import FeatureOrigin, Features, Lineage, follow
@@ -40,7 +42,8 @@ def read_hints(model: Any, names: Sequence[str] | None, n_columns: int) -> Hints
                 categorical[source.column] = tuple(dict.fromkeys(known))
         marked = kind_of(step).codes(step)
         if is_code(marker := library_of(step).missing_marker()):
-            marked = dict.fromkeys(range(len(inputs)), (marker,))
+            # A booster compares in single precision, in which a column may also hold the marker.
+            marked = dict.fromkeys(range(len(inputs)), (marker, float(np.float32(marker))))
         for position, source in enumerate(inputs):
             if source and source.is_raw and (found := marked.get(position)):
                 codes[source.column] = tuple(
