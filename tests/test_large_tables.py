@@ -57,6 +57,7 @@ def test_fifteen_thousand_encoded_levels_are_tuned_without_being_made_dense(
 ):
     X, y = many_levels
     monkeypatch.setattr("tabtta.tuning.validation.finder.MAX_CELLS", 1 << 22)
+    monkeypatch.setattr("tabtta.tuning.validation.sets.MAX_CELLS", 1 << 22)
     encode = make_column_transformer(
         (OneHotEncoder(handle_unknown="ignore"), ["zip"]), remainder="passthrough"
     )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tabtta._utils.typing import Array
+from tabtta.columns.data import require_usable
 from tabtta.columns.schema import align, listing
 from tabtta.columns.table import Change, Table, as_table
 from tabtta.engines.sampled import chunks, rows_per_chunk
@@ -17,7 +18,6 @@ from tabtta.plans.options import (
     find_columns,
     require_count,
     require_number,
-    require_usable,
 )
 from tabtta.preprocessing.pipelines import private_copy
 

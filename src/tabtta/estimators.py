@@ -3,31 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from inspect import signature
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin
-from sklearn.frozen import FrozenEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
+from tabtta._utils.compat import FrozenEstimator
 from tabtta._utils.typing import Array
-from tabtta.columns.table import Table, as_table, is_a
-from tabtta.models.members import frozen, members, require_fitted, thawed
+from tabtta.columns.data import check_data
+from tabtta.columns.table import Table, is_a
+from tabtta.models.hints import is_fitted
 from tabtta.models.outputs import Response, declared_kind, gives_probabilities, is_classifier
 from tabtta.models.refit import fit, unfitted_copy
+from tabtta.models.structure import frozen, members, thawed
 from tabtta.noise.law import Copier
-from tabtta.plans.build import Data, in_model_order, make_plan, sample_of
+from tabtta.plans.build import in_model_order, make_plan, sample_of
 from tabtta.plans.description import describe
 from tabtta.plans.options import (
     MAX_COPIES,
     Options,
-    checked_weights,
-    per_row,
     require_count,
-    require_usable,
 )
 from tabtta.plans.plan import Plan
 from tabtta.plans.predictor import Predictor
@@ -69,7 +69,7 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         average: Any = "mean",
         original_weight: float = 0.0,
         noise_at: str = "input",
-        calibrate: bool = True,
+        calibrate: bool | str = True,
         n_draws: int | str = "auto",
     ) -> None:
         self.estimator = estimator
@@ -113,16 +113,13 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         del params["estimator"]
         options = Options(**params)
         options.check(self._classifies)
-        if isinstance(self.cv, np.integer):
-            options = replace(options, cv=int(self.cv))
-        table = as_table(X)
-        require_usable(table)
-        labels = None if y is None else self._labels(y, len(table))
-        weight = checked_weights(sample_weight, len(table))
-        groups = None if groups is None else per_row("groups", groups, len(table))
+        data = check_data(X, y, sample_weight, groups, classify=self._classifies)
+        table, labels = data.table, data.labels
+        if labels is not None or isinstance(self.cv, Real | str):
+            options = replace(options, cv=data.checked_cv(self.cv))
 
         if isinstance(self.estimator, FrozenEstimator):
-            models = require_fitted(self.estimator)
+            models = _require_fitted(self.estimator)
             self._require_kind(models[0])
             table = in_model_order(models[0], table)
             if any(in_model_order(each, table) is not table for each in models[1:]):
@@ -137,13 +134,13 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
             if self._classifies and len(np.unique(labels)) < 2:
                 raise ValueError("y holds only one class, and a classifier needs two.")
             models = [
-                fit(unfitted_copy(self.estimator), private_copy(table.native), labels, weight)
+                fit(unfitted_copy(self.estimator), private_copy(table.native), labels, data.weight)
             ]
             options = replace(options, rows="train")
 
         folds = isinstance(thawed(self.estimator), list | tuple)
-        data = Data(table, labels, weight, groups, reference)
-        fitted = make_plan(models, data, options, self._classifies, folds=folds)
+        data = replace(data, table=table)
+        fitted = make_plan(models, data, reference, options, self._classifies, folds=folds)
         self._adopt(fitted.predictor)
         self.tuning_predictions_ = fitted.tuned.predictions if fitted.tuned else None
         if fitted.out_of_fold is not None:
@@ -233,9 +230,10 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
 
     def apply_to(self, model: Any) -> Self:
         """A wrapper of a retrained model, with these column statistics and strengths."""
-        models = require_fitted(model)
+        models = _require_fitted(model)
         self._require_kind(models[0])
-        return self._around(model, carry_over(self._fitted(), models, self.engine))
+        n_draws = None if isinstance(self.n_draws, str) else self.n_draws
+        return self._around(model, carry_over(self._fitted(), models, self.engine, n_draws))
 
     @property
     def plain_(self) -> Self:
@@ -266,14 +264,6 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         if plan.outputs.classes is not None:
             self.classes_ = np.array(getattr(models[0], "classes_", plan.outputs.classes))
         return self
-
-    def _labels(self, y: Any, n_rows: int) -> Array:
-        labels = per_row("y", y, n_rows, max_dimensions=2)
-        if not self._classifies:
-            return labels
-        labels = np.asarray(column_or_1d(labels, warn=True))
-        check_classification_targets(labels)
-        return labels
 
     def _require_kind(self, model: Any) -> None:
         kind = declared_kind(model)
@@ -334,6 +324,18 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
             self.__dict__.update(state)
 
 
+def _require_fitted(model: Any) -> list[Any]:
+    if not (models := members(model)):
+        raise ValueError("The list of models is empty.")
+    for each in models:
+        if not is_fitted(each):
+            raise NotFittedError(
+                f"The {type(each).__name__} is not fitted. Fit it first, or pass it to "
+                "TTAClassifier or TTARegressor, which fit it."
+            )
+    return models
+
+
 def _strengths(plan: Plan) -> dict[str, float]:
     noise = plan.smoothing.noise
     names = (variable.name for variable in noise.schema.variables)
@@ -354,7 +356,7 @@ def _fixed_params(plan: Plan) -> dict[str, Any]:
         "alpha": alpha, "beta": beta, "shrinkage": plan.smoothing.shrinkage, "engine": plan.engine,
         "scale": noise.scale, "category_noise": noise.category_law, "random_state": noise.seed,
         "noise_at": plan.noise_at, **vars(plan.averaging),
-        "n_draws": plan.averaging.n_draws or "auto",
+        "n_draws": "auto",
     }  # fmt: skip
 
 
@@ -406,8 +408,11 @@ _PARAMETERS = """
         The unchanged row's share of the average, from 0 to 1.
     noise_at : "input" or "model"
         "model" adds the noise after a Pipeline's preprocessing, to the final model's features.
-    calibrate : bool
-        Whether a search may restore the level and correct the spread of the predictions.
+    calibrate : True, False or "labels"
+        What follows a search. True keeps a classifier's distribution of scores, and so its
+        cut-offs; "labels" makes them as confident as the labels show; False maps nothing.
+    n_draws : int or "auto"
+        The baked engine's number of copies of each tree.
 
     Attributes
     ----------
@@ -486,10 +491,8 @@ def wrap(
     >>> wrap(RandomForestRegressor(random_state=0).fit(X, y), X, y).engine_
     'baked'
     """
-    first, table = require_fitted(model)[0], as_table(X)
-    require_usable(table)
-    labels = None if y is None else per_row("y", y, len(table), max_dimensions=2)
-    classify = is_classifier(first, sample_of(in_model_order(first, table)), labels)
+    first, data = _require_fitted(model)[0], check_data(X, y)
+    classify = is_classifier(first, sample_of(in_model_order(first, data.table)), data.labels)
     kind = TTAClassifier if classify else TTARegressor
     if unknown := sorted(params.keys() - signature(kind).parameters.keys()):
         raise TypeError(f"wrap() has no parameter {unknown[0]!r}; see {kind.__name__}.")
@@ -498,6 +501,6 @@ def wrap(
 
 def load(path: StrPath, model: Any) -> TTAClassifier | TTARegressor:
     """Open a saved plan with the model that it was made for. Reading a plan runs no code."""
-    predictor = read_plan(path, require_fitted(model))
+    predictor = read_plan(path, _require_fitted(model))
     kind = TTARegressor if predictor.plan.outputs.classes is None else TTAClassifier
     return kind(frozen(model))._around(model, predictor)

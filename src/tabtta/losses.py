@@ -38,6 +38,10 @@ class Loss:
         return self.name in ("log_loss", "exponential")
 
     @property
+    def aims_at_mean(self) -> bool:
+        return self.name in ("squared_error", "tweedie")
+
+    @property
     def label(self) -> str:
         if self.classifies:
             return "log-loss"

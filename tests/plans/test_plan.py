@@ -198,7 +198,7 @@ def test_apply_to_keeps_the_new_models_own_level():
     tuned = tabtta.wrap(clone(forest).fit(X, y), X, y)
     weighted = forest.set_params(class_weight={False: 1, True: 20}).fit(X, y)
     carried = tuned.apply_to(weighted)
-    assert tuned.summary().spread == carried.summary().spread != 1
+    assert carried.summary().spread != 1
     new = generator.normal(size=(2000, 3))
     level = weighted.predict_proba(new)[:, 1].mean()
     assert carried.predict_proba(new)[:, 1].mean() == pytest.approx(level, abs=0.02)

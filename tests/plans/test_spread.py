@@ -58,7 +58,9 @@ def test_scores_and_several_outputs():
 @pytest.mark.parametrize("case", ["tree", "xgboost"])
 def test_a_tuned_wrappers_spread_centres_on_its_own_prediction(case):
     model, rows, labels = tree_case(case)
-    tta = tabtta.wrap(model, rows, labels, alpha=0.2, beta=0.1, shrinkage="search", cv=2)
+    tta = tabtta.wrap(
+        model, rows, labels, alpha=0.2, beta=0.1, shrinkage="search", cv=2, calibrate=case != "tree"
+    )
     assert tta.shrinkage_ > 0
     own = output(tta, rows[:20]).reshape(20, -1)[:, -1]
     found = tta.predict_spread(rows[:20], n_copies=1000)

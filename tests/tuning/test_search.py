@@ -7,9 +7,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss, make_scorer, mean_squared_error, roc_auc_score
 
 import tabtta
+from tabtta.losses import Loss
 from tabtta.metrics import METRICS
 from tabtta.models.outputs import Outputs
-from tabtta.tuning.objective import Objective
+from tabtta.tuning.objective import Goal, Objective
 from tabtta.tuning.recalibration import fit_classes
 from tabtta.tuning.search import _pick
 from tabtta.tuning.validation.sets import ValidationOutput
@@ -57,7 +58,7 @@ def test_an_overfitted_booster_keeps_its_own_level_rather_than_its_clones():
     for seed in range(5):
         X, y = risks(1500, seed, offset=-3)
         model = LGBMClassifier(n_jobs=1, verbose=-1).fit(X, y)
-        tta = tabtta.wrap(model, X, y)
+        tta = tabtta.wrap(model, X, y, calibrate="labels")
         assert tta.shrinkage_ or any(tta.strengths_.values())
         levels.append(tta.predict_proba(rows)[:, 1].mean() / model.predict_proba(rows)[:, 1].mean())
     assert np.mean(levels) == pytest.approx(1, abs=0.05)
@@ -109,8 +110,10 @@ def test_the_search_follows_the_scorer():
     tta = tabtta.wrap(model, X, y, scoring="roc_auc")
     assert tta.summary().gain.metric == "roc_auc"
     assert tta.summary().gain.estimate > 0.01
-    # A scorer that likes the spread of the raw forest can only be harmed by smoothing.
-    sharpness = make_scorer(lambda y, p: np.abs(p - 0.3).mean(), response_method="predict_proba")
+    # A scorer that likes the raw forest's tied scores can only be harmed by smoothing.
+    sharpness = make_scorer(
+        lambda y, p: -len(np.unique(p)) / len(p), response_method="predict_proba"
+    )
     sharp = tabtta.wrap(model, X, y, scoring=sharpness)
     np.testing.assert_array_equal(sharp.predict_proba(X), model.predict_proba(X))
 
@@ -147,7 +150,8 @@ def test_the_out_of_bag_score_is_that_of_the_whole_forest():
     halves = tuple(
         trees[:, part].mean(axis=1, keepdims=True) for part in (slice(18), slice(18, 36))
     )
-    objective = Objective(Outputs((("value", 1),), None), truth, None, None, None, 0)
+    outputs, goal = Outputs((("value", 1),), None), Goal(Loss("squared_error"))
+    objective = Objective(outputs, truth, None, None, goal, 0, truth)
     corrected = objective.shown(ValidationOutput(sum(halves) / 2, halves, 1 - 36 / 100)).mean()
     whole = METRICS["r2"].measure(truth, trees.mean(axis=1, keepdims=True), np.ones(20_000)).value
     assert corrected == pytest.approx(whole, abs=0.1)

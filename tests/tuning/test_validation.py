@@ -1,4 +1,4 @@
-"""ValidationSet rows to tune on, whatever the user hands over."""
+"""Validation rows to tune on, whatever the user hands over."""
 
 import pickle
 from functools import partial
@@ -22,7 +22,7 @@ from sklearn.tree import DecisionTreeClassifier
 from trees import kit
 
 import tabtta
-from tabtta.tuning.validation import finder as sources
+from tabtta.tuning.validation import clones
 
 X, y = noisy(0, 500)
 X_other, y_other = noisy(1, 500)
@@ -63,11 +63,11 @@ def twins(monkeypatch):
     """The copies of the model that tuning fits, each with its rows."""
     made = []
 
-    def record(model, rows, *arguments, fit=sources.fit_like):
+    def record(model, rows, *arguments, fit=clones.fit_like):
         made.append((fit(model, rows, *arguments), rows))
         return made[-1][0]
 
-    monkeypatch.setattr(sources, "fit_like", record)
+    monkeypatch.setattr(clones, "fit_like", record)
     return made
 
 

@@ -64,13 +64,21 @@ class QuantileMap:
     def width(self) -> int:
         return len(self.inputs)
 
+    @property
+    def slope(self) -> float:
+        """The mean rise over the middle half of the knots."""
+        rises = [
+            np.ptp(np.quantile([x, y / y[-1]], [0.25, 0.75], axis=1), axis=0) for x, y in self.knots
+        ]
+        return float(np.mean([y / x for x, y in rises]))
+
     @cached_property
-    def _knots(self) -> list[tuple[Array, Array]]:
+    def knots(self) -> list[tuple[Array, Array]]:
         return [(np.array(x), np.array(y)) for x, y in zip(self.inputs, self.outputs, strict=True)]
 
     def __call__(self, raw: Array) -> Array:
         mapped = np.empty(raw.shape)
-        for k, knots in enumerate(self._knots):
+        for k, knots in enumerate(self.knots):
             mapped[:, k] = np.interp(raw[:, k], *knots)
         return mapped if raw.shape[1] == 1 else mapped / mapped.sum(axis=1, keepdims=True)
 

@@ -1,4 +1,4 @@
-"""Shuffled folds that keep related rows together."""
+"""Folds that keep related rows together."""
 
 import warnings
 from typing import Any
@@ -10,9 +10,13 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 from tabtta._utils.typing import Array
-from tabtta.columns.table import as_table
+from tabtta.columns.schema import Category, Numeric, Schema
+from tabtta.columns.table import Table, as_table
 
 Fold = tuple[Array, Array]
+_PAIRS, _FEWEST_PAIRS = 2000, 40
+# A column is alike in neighbours if it differs this much less than between any two rows.
+_ALIKE = 0.5
 
 
 def make_folds(
@@ -66,3 +70,44 @@ def _join(first: Array, second: Array) -> Array:
     links = coo_array((np.ones(len(first)), (first, second + offset)), shape=(size, size))
     component: Array = connected_components(links, directed=False)[1]
     return component[first]
+
+
+def contiguous_folds(classes: Array, n_splits: int) -> list[Fold]:
+    """Runs of neighbouring rows; within each class, if the table is sorted by class."""
+    is_sorted = np.count_nonzero(np.diff(classes)) < 3 * len(np.unique(classes))
+    within = pd.Series(classes).groupby(classes * is_sorted)
+    fold = np.asarray(within.cumcount() * n_splits // within.transform("size"))
+    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_splits)]
+
+
+def neighbours_are_related(table: Table, schema: Schema, classes: Array | None) -> bool:
+    """Whether many columns of a row tell those of the next, as in a panel or a table in time order.
+
+    A table that is sorted by one column, or by class, does not count.
+    """
+    first = np.unique(np.linspace(0, len(table) - 2, _PAIRS).astype(int))
+    within = np.zeros(len(table), int) if classes is None else classes
+    first = first[within[first] == within[first + 1]]
+    if len(first) < _FEWEST_PAIRS:
+        return False
+    pairs, class_of = table.take(np.concatenate([first, first + 1])), within[first]
+    # Each row is also held against the next row of another pair of its class.
+    order = np.lexsort((np.random.default_rng(0).random(len(first)), class_of))
+    other = np.empty_like(order)
+    other[order] = np.roll(order, 1)
+    likeness = []
+    for variable in schema.variables:
+        if isinstance(variable, Category):
+            values = pairs.factorize(variable.columns[0])[0]
+        else:
+            numbers = np.nan_to_num(pairs.numbers(variable.columns))
+            numbers = np.arange(1, len(numbers) + 1) @ numbers
+            values = (
+                pd.Series(numbers).rank().to_numpy() if isinstance(variable, Numeric) else numbers
+            )
+        row, after = values.reshape(2, -1)
+        gaps = np.abs([row - after, row - after[other]])
+        if np.count_nonzero(gaps[1]) >= _FEWEST_PAIRS // 2:
+            near, far = (gaps if isinstance(variable, Numeric) else gaps > 0).mean(axis=1)
+            likeness.append(1 - near / far)
+    return bool(np.count_nonzero(np.array(likeness) > _ALIKE) >= max(2, len(likeness) / 5))

@@ -1,18 +1,17 @@
 """What is averaged for a model, and how each predict method follows from that average."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
+from tabtta._utils.compat import estimator_type
 from tabtta._utils.typing import Array
-from tabtta.libraries.base import is_bare_booster
-from tabtta.libraries.margins import booster_predict, booster_task, margin_function
+from tabtta.libraries import library_of
 from tabtta.preprocessing.pipelines import private_copy, split, transform
 
 Link = Literal["identity", "exp", "sigmoid", "softmax", "one-vs-rest"]
@@ -112,15 +111,15 @@ def _one_a_row(answer: Array, X: Any) -> Array:
 def gives_probabilities(model: Any) -> bool:
     """Whether a model that is used as a classifier has probabilities."""
     labels_only = hasattr(model, "predict") or hasattr(model, "decision_function")
-    return hasattr(model, "predict_proba") or is_bare_booster(model) or not labels_only
+    return hasattr(model, "predict_proba") or library_of(model).is_bare or not labels_only
 
 
 def declared_kind(model: Any) -> str | None:
     """ "classifier" or "regressor", if the model says which it is."""
     final = split(model)[1]
-    if is_bare_booster(final):
-        return "classifier" if booster_task(final) else "regressor"
-    kind = final.__sklearn_tags__().estimator_type if hasattr(final, "__sklearn_tags__") else None
+    if (library := library_of(final)).is_bare:
+        return "classifier" if library.n_classes() else "regressor"
+    kind = estimator_type(final)
     return kind if kind in ("classifier", "regressor") else None
 
 
@@ -177,7 +176,7 @@ def read_outputs(model: Any, X: Any, y: Array | None, classify: bool) -> Outputs
 
     deciding = Outputs((), classes, cutoff=_cutoff(model, classes))
     agreeing = list(answers)
-    if predicts := hasattr(model, "predict") and not is_bare_booster(model):
+    if predicts := hasattr(model, "predict") and not library_of(model).is_bare:
         labels = own_response(model, deciding, "votes", X).argmax(axis=1)
         agreeing = [r for r in answers if (deciding.decide(answers[r], r) == labels).all()]
         # With Platt scaling, or a cut-off on the score, agreement on a few rows is a coincidence.
@@ -243,15 +242,15 @@ def _apply(link: Link, margin: Array) -> Array:
 
 def _margin(model: Any, X: Any) -> Array | None:
     steps, final = split(model)
-    if (function := margin_function(final)) is not None:
+    if (function := library_of(final).margin_function()) is not None:
         return as_columns(function(transform(steps, X)))
     linked = hasattr(model, "decision_function") and hasattr(model, "predict_proba")
     return as_columns(model.decision_function(X)) if linked else None
 
 
 def _predict_function(model: Any) -> Callable[[Any], Any]:
-    if is_bare_booster(model):
-        return partial(booster_predict, model)
+    if (library := library_of(model)).is_bare:
+        return library.predict
     if not (hasattr(model, "predict") or callable(model)):
         raise TypeError(
             f"A {type(model).__name__} is not a model: it needs predict, predict_proba or "
@@ -262,18 +261,10 @@ def _predict_function(model: Any) -> Callable[[Any], Any]:
 
 
 def _probability_function(model: Any) -> Callable[[Any], Any]:
+    steps, final = split(model)
+    if (function := library_of(final).probability_function()) is not None:
+        return lambda X: function(transform(steps, X))
     return getattr(model, "predict_proba", None) or _predict_function(model)
-
-
-def class_positions(y: Array, classes: Sequence[Any]) -> Array:
-    labels, codes = np.unique(y, return_inverse=True)
-    places = {label: place for place, label in enumerate(classes)}
-    if unknown := [label for label in labels.tolist() if label not in places]:
-        raise ValueError(
-            f"y holds the label {unknown[0]!r}, but the model's classes are "
-            f"{list(classes)}; use the labels that it was trained on."
-        )
-    return np.array([places[label] for label in labels.tolist()], int)[codes]
 
 
 def as_columns(answer: Any) -> Array:

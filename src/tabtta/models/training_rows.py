@@ -1,18 +1,18 @@
 """Recognising a model's training rows, and a forest's out-of-bag rows."""
 
-from collections.abc import Callable, Iterator
-from copy import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tabtta._utils.compat import forest_bag
 from tabtta._utils.typing import Array
-from tabtta.libraries import lightgbm as from_lightgbm
-from tabtta.libraries import xgboost as from_xgboost
-from tabtta.libraries.base import family
+from tabtta.libraries import library_of
+from tabtta.libraries.base import Adapter
 from tabtta.libraries.reading import read_trees
-from tabtta.libraries.sklearn import members
+from tabtta.models.structure import inner_models
+from tabtta.preprocessing.pipelines import is_pipeline, is_sampler, unwrap
 from tabtta.trees import evidence
 from tabtta.trees.flat import TreeModel, Trees, UnsupportedModel
 from tabtta.trees.walk import find_leaves
@@ -53,19 +53,27 @@ def trained_on(estimator: Any, X: Any, y: Any, model: TreeModel | None = None) -
         return None
     if len(features) == 0:
         return False
-    name = family(estimator)
+    library = library_of(estimator)
     if _is_bagged(estimator) and _bags_match(estimator, model.trees, features):
         return True
-    tallies = _tallies(estimator, model.trees, features, _classes(y, len(features)))
+    tallies = _tallies(library, model.trees, features, _classes(y, len(features)))
     if any((tally.recorded[tally.found == 0] > 0).any() for tally in tallies):
         return False
-    if name in ("xgboost", "catboost"):
-        return _judge_weights(estimator, model.trees, features, tallies)
-    verdict = _judge_rows(tallies, _samples_uniformly(estimator))
-    if getattr(estimator, "_n_samples", len(features)) != len(features) and name == "forest":
+    if library.records_weights:
+        return _judge_weights(library, model.trees, features, tallies)
+    verdict = _judge_rows(tallies, library.samples_uniformly())
+    if getattr(estimator, "_n_samples", len(features)) != len(features) and library.is_forest:
         # Not the training set, but one that holds it is no holdout either.
         return None if verdict else False
     return verdict
+
+
+def is_resampled(model: Any) -> bool:
+    """Whether a sampler stood between the rows that the model was given and those that it learnt."""
+    model = unwrap(model)
+    parts = [step for _, step in model.steps] if is_pipeline(model) else []
+    parts += [inner for inner, _ in inner_models(model)]
+    return is_sampler(model) or hasattr(model, "sampling_strategy") or any(map(is_resampled, parts))
 
 
 def out_of_bag(estimator: Any, model: TreeModel, X: Any, y: Any) -> list[Array] | None:
@@ -80,32 +88,24 @@ def out_of_bag(estimator: Any, model: TreeModel, X: Any, y: Any) -> list[Array] 
         return None
     if not _bags_match(estimator, model.trees, features):
         return None
-    bags = _bags(estimator, np.arange(model.trees.n_trees))
+    bags = (forest_bag(estimator, tree) for tree in range(model.trees.n_trees))
     return [np.flatnonzero(~bag).astype(np.int32) for bag in bags]
 
 
 def _is_bagged(estimator: Any) -> bool:
-    return family(estimator) == "forest" and bool(getattr(estimator, "bootstrap", False))
-
-
-def _bags(forest: Any, which: Array) -> Iterator[Array]:
-    """Which rows each tree drew. Asked of the whole forest, all draws would be held at once."""
-    part = copy(forest)
-    for tree in which:
-        part.estimators_ = [forest.estimators_[tree]]
-        bag = np.zeros(forest._n_samples, bool)
-        bag[part.estimators_samples_[0]] = True
-        yield bag
+    return library_of(estimator).is_forest and bool(getattr(estimator, "bootstrap", False))
 
 
 def _bags_match(forest: Any, trees: Trees, features: Array) -> bool:
     """Whether replaying the draws on these rows gives the row count of every leaf."""
-    if len(features) != forest._n_samples:
+    if len(features) != getattr(forest, "_n_samples", None):
         return False
     # The last trees count too: a warm start may have grown them on other rows.
     which = np.unique(np.linspace(0, trees.n_trees - 1, _TREES_REPLAYED).astype(np.int64))
     leaves = find_leaves(trees, features, which) - trees.offsets[which]
-    for tree, reached, bag in zip(which, leaves.T, _bags(forest, which), strict=True):
+    for tree, reached in zip(which, leaves.T, strict=True):
+        if len(bag := forest_bag(forest, tree)) != len(features):
+            return False
         nodes = forest.estimators_[tree].tree_
         found = np.bincount(reached[bag], minlength=nodes.node_count)
         if (found != nodes.n_node_samples)[nodes.children_left < 0].any():
@@ -125,25 +125,14 @@ def _classes(y: Any, n_rows: int) -> Array:
     return np.zeros(n_rows, np.int64)
 
 
-def _tallies(estimator: Any, trees: Trees, features: Array, classes: Array) -> list[_Tally]:
-    assert trees.count is not None
-    name = family(estimator)
-    n_trees = trees.n_trees
-    if name == "xgboost" and _objective(estimator)["name"] != "reg:squarederror":
-        # Only in the first round does every row have the same hessian.
-        n_trees = len(trees.base) // trees.value.shape[1]
+def _tallies(library: Adapter, trees: Trees, features: Array, classes: Array) -> list[_Tally]:
     enough = int(np.searchsorted(trees.offsets, _NODES_COUNTED))
-    which = np.arange(min(n_trees, enough, _TREES_COUNTED))
+    which = np.arange(min(library.counted_trees(trees), enough, _TREES_COUNTED))
     n_classes = int(classes.max()) + 1
     tallies = []
     for tree, reached in zip(which, find_leaves(trees, features, which).T, strict=True):
         start, stop = trees.offsets[tree : tree + 2]
-        recorded = trees.count[start:stop]
-        if name in ("forest", "gradient"):  # their counts in the flat form are weighted
-            single = (
-                members(estimator)[tree] if name == "forest" else estimator.estimators_.flat[tree]
-            )
-            recorded = single.tree_.n_node_samples
+        recorded = library.recorded_rows(trees, tree)
         cells = np.bincount(
             (reached - start) * n_classes + classes, minlength=(stop - start) * n_classes
         )
@@ -180,33 +169,29 @@ def _judge_rows(tallies: list[_Tally], is_uniform: bool) -> bool | None:
 
 
 def _judge_weights(
-    estimator: Any, trees: Trees, features: Array, tallies: list[_Tally]
+    library: Adapter, trees: Trees, features: Array, tallies: list[_Tally]
 ) -> bool | None:
-    """XGBoost and CatBoost record sums of weights, which are counts only if all weights are one."""
+    """Some libraries record sums of weights, which are counts only if all weights are one."""
     closeness = _pooled(tallies, lambda t: evidence.proportionality(t.recorded, t.by_class))
     if closeness > _CONVINCING:
         return True
-    if family(estimator) == "xgboost":
-        verdict = _judge_thresholds(estimator, trees, features)
-        if verdict is not None:
-            return verdict
-        has_class_weights = (
-            float(_objective(estimator).get("reg_loss_param", {}).get("scale_pos_weight", 1)) != 1
-        )
-    else:
-        has_class_weights = bool(estimator.get_all_params().get("class_weights"))
+    at_values = library.splits_at_values()
+    verdict = None if at_values is False else _judge_thresholds(trees, features, bool(at_values))
+    if verdict is not None:
+        return verdict
+    has_class_weights = library.class_weights(np.arange(library.n_classes())) is not None
     if all(np.allclose(t.recorded, t.recorded.round(), rtol=1e-6, atol=1e-3) for t in tallies):
         whole = [_Tally(t.recorded.round(), t.by_class, t.features) for t in tallies]
         return _judge_rows(whole, is_uniform=True)
     # With weights by class alone, its own rows would have been proportional.
     has_enough_leaves = sum(len(t.recorded) for t in tallies) >= 16
-    keeps_most_rows = (getattr(estimator, "subsample", None) or 1) >= 0.7
+    keeps_most_rows = (getattr(library.estimator, "subsample", None) or 1) >= 0.7
     is_far = closeness < 0.5
     return False if has_class_weights and has_enough_leaves and keeps_most_rows and is_far else None
 
 
-def _judge_thresholds(estimator: Any, trees: Trees, features: Array) -> bool | None:
-    """XGBoost's histogram methods split at values of the training data, whatever the weights."""
+def _judge_thresholds(trees: Trees, features: Array, is_histogram: bool) -> bool | None:
+    """Some histogram methods split at values of the training data, whatever the weights."""
     is_numeric = (trees.feature >= 0) & (trees.category_set < 0)
     cuts = np.nextafter(trees.threshold[is_numeric].astype(np.float32), np.float32(np.inf))
     split_on = trees.feature[is_numeric]
@@ -221,18 +206,4 @@ def _judge_thresholds(estimator: Any, trees: Trees, features: Array) -> bool | N
     # Among values so rare that fresh rows hold them once, they would miss others altogether.
     if absent == 0 and once >= 30:
         return True
-    # The exact method splits between values, and a loaded Booster does not know its method.
-    is_histogram = getattr(estimator, "tree_method", "unknown") in (None, "auto", "hist", "approx")
     return False if absent >= 5 and is_histogram else None
-
-
-def _objective(estimator: Any) -> Any:
-    return from_xgboost.configuration(from_xgboost.booster_of(estimator))["objective"]
-
-
-def _samples_uniformly(estimator: Any) -> bool:
-    if family(estimator) == "lightgbm":
-        parameters = from_lightgbm.booster_of(estimator).params
-        by_class = [k for k in parameters if k.startswith(("pos_", "neg_"))]
-        return all(parameters[k] == 1 for k in by_class)
-    return not _is_bagged(estimator) or getattr(estimator, "_sample_weight", None) is None

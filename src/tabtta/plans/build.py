@@ -1,53 +1,44 @@
 """From fitted models and rows to a plan: schema, engine, search and summary."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.metrics import make_scorer, mean_pinball_loss
 
 from tabtta._utils.typing import Array
+from tabtta.columns.data import LabelledData, require_usable
 from tabtta.columns.inference import Declared, infer_schema
 from tabtta.columns.schema import Schema, align
 from tabtta.columns.table import Table, as_table
 from tabtta.engines.base import Averaging, Engine
 from tabtta.engines.select import Wanted, select_engine
 from tabtta.engines.smoothing import Smoothing
+from tabtta.losses import Loss
 from tabtta.models.hints import input_width, match_names, read_hints
-from tabtta.models.outputs import Outputs, class_positions, read_outputs
-from tabtta.models.quantiles import quantile_of
+from tabtta.models.outputs import Outputs, own_response, read_outputs
+from tabtta.models.target import from_own_scale, require_same_scale, to_own_scale
 from tabtta.models.threads import thread_count
+from tabtta.models.training_loss import class_weights, training_loss
 from tabtta.models.view import view_of
 from tabtta.noise.law import Noise
 from tabtta.plans.description import describe
-from tabtta.plans.options import Options, require_usable
+from tabtta.plans.options import Options
 from tabtta.plans.plan import Plan
 from tabtta.plans.predictor import Predictor, noise_targets
 from tabtta.preprocessing.pipelines import transform, uses_labels
-from tabtta.tuning.calibrate import level_from_clones
+from tabtta.tuning.judge import require_enough
+from tabtta.tuning.objective import Goal
+from tabtta.tuning.routes import Tuning
 from tabtta.tuning.search import Space
-from tabtta.tuning.tuner import Tuned, require_enough, tune
-from tabtta.tuning.validation.finder import (
-    Labelled,
-    NoValidationRows,
-    ValidationFinder,
-    given_folds,
-)
-from tabtta.tuning.validation.sets import HeldOut
+from tabtta.tuning.tuner import Tuned
+from tabtta.tuning.validation.finder import ValidationFinder
+from tabtta.tuning.validation.fold_models import fold_parts
+from tabtta.tuning.validation.sets import NoValidationRows, some_rows
 
 _SAMPLE_ROWS = 256
-
-
-@dataclass(frozen=True)
-class Data:
-    """What `fit` was given, checked."""
-
-    table: Table
-    y: Array | None
-    weight: Array | None
-    groups: Array | None
-    reference: Any
+_SCALE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -69,70 +60,87 @@ def sample_of(table: Table) -> Any:
 
 
 def make_plan(
-    models: list[Any], data: Data, options: Options, classify: bool, *, folds: bool
-) -> Fitted:
+    models: list[Any], data: LabelledData, reference: Any, options: Options, classify: bool, *,
+    folds: bool,
+) -> Fitted:  # fmt: skip
     """With ``folds``, the models are fold models and ``options.cv`` holds their splits."""
-    front, targets = noise_targets(models, options.noise_at)
-    input_schema, schema, table = _schemas(models, front, targets, data, options)
-    sample, averaging = sample_of(table), options.averaging()
-    outputs = read_outputs(targets[0], sample, data.y, classify)
+    front, targets, backs = noise_targets(models, options.noise_at, own_scale=True)
+    input_schema, schema, table = _schemas(models, front, targets, data, reference, options)
+    sample = sample_of(table)
+    outputs = read_outputs(targets[0], sample, data.labels, classify)
     for model in targets[1:]:
-        if read_outputs(model, sample, data.y, classify) != outputs:
+        if read_outputs(model, sample, data.labels, classify) != outputs:
             raise ValueError("The fold models must be of one kind, with the same classes.")
+    if backs[0] is not None:
+        outputs = replace(outputs, flat=np.ndim(models[0].predict(sample_of(data.table))) == 1)
 
-    metric = None
-    if not classify and (quantile := quantile_of(targets[0])) is not None:
-        # Squared error, and a calibration fitted by it, would turn a quantile into a mean.
-        options = replace(options, calibrate=False)
-        if options.scoring is None:
-            pinball = make_scorer(mean_pinball_loss, greater_is_better=False, alpha=quantile)
-            options, metric = replace(options, scoring=pinball), f"pinball loss at {quantile:g}"
-
-    engines = on_one_engine(targets, outputs, schema, sample, options.engine, averaging)
-    space = _space(options, schema, engines)
-    smoothing, tuned, out_of_fold, note = space.start, None, None, None
-    if space.is_open or (folds and data.y is not None and not isinstance(options.cv, int)):
-        if data.y is None:
-            raise ValueError(
-                "Searching for strengths requires y to be passed, but the target y is None. "
-                "Pass y, or fix both alpha and beta."
-            )
-        labelled = Labelled(table, data.y, _target(data.y, outputs), data.weight, data.groups)
-        threads = effective_n_jobs(options.n_jobs) if options.n_jobs else thread_count(models[0])
-        parts = _fold_parts(engines, labelled, options) if folds else None
+    engines = on_one_engine(targets, outputs, schema, sample, options.engine, options.averaging())
+    first, space = engines[0], _space(options, schema, engines)
+    tuned, out_of_fold, obstacle = None, None, None
+    if space.is_open or (folds and data.labels is not None and not isinstance(options.cv, int)):
+        data = _on_own_scale(replace(data, table=table), outputs, backs[0])
+        threads = effective_n_jobs(options.n_jobs) if options.n_jobs else thread_count(targets[0])
+        tuning = Tuning(data, space, _goal(first, data, options, backs[0]), threads)
+        cv = data.checked_cv(options.cv)
+        parts = fold_parts(engines, data, cv, options.rows) if folds else None
         try:
             if space.is_open:
-                require_enough(labelled.target, labelled.weight)
-                if uses_labels(front) and options.rows != "holdout":
-                    raise NoValidationRows(
-                        "the steps before the noise may have seen these labels; pass other rows "
-                        "with rows='holdout'"
-                    )
-                source = ValidationFinder(
-                    engines[0], labelled, options.cv, smoothing.noise.seed, options.engine
-                )
-                validation = (
-                    HeldOut(table, parts, "out-of-fold rows")
-                    if parts
-                    else source.find(options.rows)
-                )
-                tuned = tune(validation, labelled, space, options.scoring, threads)
-                if metric:
-                    tuned = replace(tuned, gain=replace(tuned.gain, metric=metric))
-                smoothing = level_from_clones(
-                    validation, engines[0], labelled, tuned.smoothing, space.free
-                )
-        except NoValidationRows as obstacle:
-            note = str(obstacle)
-        if parts:
-            out_of_fold = _out_of_fold(parts, labelled, space, options.scoring, threads)
+                _require_tunable(tuning, first, front, options.rows)
+                finder = ValidationFinder(first, data, cv, space.start.noise.seed, options.engine)
+                tuned = tuning.of_folds(parts) if parts else tuning.of_model(finder, options.rows)
+        except NoValidationRows as found:
+            obstacle = str(found)
+        out_of_fold = tuning.out_of_fold(parts) if parts else None
 
-    first = engines[0]
-    summary = describe(smoothing, first.name, first.reason, tuned, note)
+    smoothing = tuned.smoothing if tuned else space.start
     plan = Plan(
-        input_schema, options.noise_at, smoothing, outputs, first.name, first.averaging, summary
-    )
+        input_schema, options.noise_at, smoothing, outputs, first.name, first.averaging,
+        describe(smoothing, first.name, first.reason, tuned, obstacle),
+        own_scale=backs[0] is not None,
+    )  # fmt: skip
     return Fitted(Predictor(models, plan, engines), tuned, out_of_fold)
+
+
+def _on_own_scale(data: LabelledData, outputs: Outputs, back: Any) -> LabelledData:
+    if data.labels is None:
+        raise ValueError(
+            "Searching for strengths requires y to be passed, but the target y is None. "
+            "Pass y, or fix both alpha and beta."
+        )
+    if back is not None:
+        data = replace(data, labels=to_own_scale(back, data.y))
+    data = data.for_model(outputs.classes, outputs.parts[0][1])
+    if outputs.classes is not None and not np.ptp(data.target):
+        raise ValueError(f"y holds only one class, {data.y[:1].tolist()[0]!r}. A search needs two.")
+    return data
+
+
+def _goal(engine: Engine, data: LabelledData, options: Options, back: Any) -> Goal:
+    view, by_class = engine.view, None
+    if data.classes is not None and (by_row := class_weights(view.final, data.target)) is not None:
+        by_class = np.ones(len(data.classes))
+        by_class[data.target] = by_row
+    undo = None if back is None else partial(from_own_scale, back)
+    loss = training_loss(view.model)
+    if loss.is_known and loss.classifies != (data.classes is not None):
+        loss = Loss("squared_error" if data.classes is None else "log_loss")
+    return Goal(loss, options.scoring, options.calibrate, by_class, undo)
+
+
+def _require_tunable(tuning: Tuning, engine: Engine, front: list[Any], rows: str) -> None:
+    data, goal, view = tuning.data, tuning.goal, engine.view
+    require_enough(data.target, data.weight)
+    if goal.scoring is None and not goal.loss.is_known:
+        raise NoValidationRows(f"{goal.loss.reason}; pass scoring to say what counts as better")
+    if data.classes is None and goal.loss.is_known and not callable(goal.scoring):
+        some = data.take(some_rows(np.arange(len(data)), _SCALE_ROWS, data.weight, 0))
+        predicted = own_response(view.model, view.outputs, "value", some.X)
+        require_same_scale(goal.loss, some.target, predicted)
+    if uses_labels(front) and rows != "holdout":
+        raise NoValidationRows(
+            "the steps before the noise may have seen these labels; pass other rows with "
+            "rows='holdout'"
+        )
 
 
 def on_one_engine(
@@ -149,13 +157,18 @@ def on_one_engine(
 
 
 def _schemas(
-    models: list[Any], front: list[Any], targets: list[Any], data: Data, options: Options
+    models: list[Any],
+    front: list[Any],
+    targets: list[Any],
+    data: LabelledData,
+    reference: Any,
+    options: Options,
 ) -> tuple[Schema, Schema, Table]:
     """The input's schema, the schema where noise is added, and the rows as they are there."""
     table, weight = data.table, data.weight
     rows = table
-    if data.reference is not None:
-        rows, weight = as_table(data.reference), None
+    if reference is not None:
+        rows, weight = as_table(reference), None
         require_usable(rows, "reference")
         rows = align(rows, table.names, table.shape[1], "the model", "reference")
         if (rows.names is None) != (table.names is None):
@@ -206,7 +219,6 @@ def _space(options: Options, schema: Schema, engines: list[Engine]) -> Space:
         shrinkage=shrinkage == "search",
         # A fixed alpha means a width on the default scale.
         scale=options.scale == "auto" and not noise.strengths[schema.is_numeric].any(),
-        calibration=bool(options.calibrate),
     )
 
 
@@ -214,64 +226,3 @@ def require_shrinkable(engines: list[Engine]) -> None:
     for engine in engines:
         if not engine.can_shrink:
             raise ValueError(f"This model cannot take shrinkage: {engine.reason}. Use shrinkage=0.")
-
-
-def _target(y: Array, outputs: Outputs) -> Array:
-    """The labels as class positions, or the values as columns."""
-    if outputs.classes is None:
-        try:
-            values = y.astype(np.float64).reshape(len(y), -1)
-        except ValueError as error:
-            raise ValueError(f"y must hold numbers for a regression model: {error}.") from None
-        if values.shape[1] != outputs.parts[0][1]:
-            raise ValueError(
-                f"y has {values.shape[1]} columns, but the model predicts {outputs.parts[0][1]}."
-            )
-        return values
-    positions = class_positions(y, outputs.classes)
-    if not np.ptp(positions):
-        raise ValueError(f"y holds only one class, {y[:1].tolist()[0]!r}. A search needs two.")
-    return positions
-
-
-def _fold_parts(
-    engines: list[Engine], data: Labelled, options: Options
-) -> list[tuple[Engine, Array]] | None:
-    if isinstance(options.cv, int):
-        if options.rows != "holdout":
-            raise ValueError(
-                "A list of fold models needs their splits: pass cv=[(train, test), ...] in the "
-                "models' order, or rows='holdout' if no model trained on these rows."
-            )
-        # Each model predicts a share of the rows, as it would have out of fold.
-        every = np.arange(len(data.table))
-        return [(engine, every[i :: len(engines)]) for i, engine in enumerate(engines)]
-    splits = given_folds(options.cv, data)
-    if len(splits) != len(engines):
-        raise ValueError(f"There are {len(engines)} models but {len(splits)} splits in cv.")
-    return [(engine, test) for engine, (_, test) in zip(engines, splits, strict=True)]
-
-
-def _out_of_fold(
-    parts: list[tuple[Engine, Array]], data: Labelled, space: Space, scoring: Any, threads: int
-) -> Array:
-    """Each fold's rows from its own model, at strengths that were tuned on the other folds."""
-    outputs, total = parts[0][0].outputs, None
-    counts = np.zeros((len(data.table), 1))
-    for engine, rows in parts:
-        others = [(s, np.setdiff1d(r, rows)) for s, r in parts if not np.isin(r, rows).all()]
-        smoothing = space.start
-        if space.is_open and others:
-            try:
-                validation = HeldOut(data.table, others, "rows")
-                smoothing = tune(validation, data, space, scoring, threads).smoothing
-            except NoValidationRows:
-                pass
-        raw = HeldOut(data.table, [(engine, rows)], "rows").predict(smoothing).raw
-        response = outputs.respond(raw, outputs.main)
-        total = np.zeros((len(counts), response.shape[1])) if total is None else total
-        total[rows] += response
-        counts[rows] += 1
-    assert total is not None
-    mean = total / np.where(counts > 0, counts, np.nan)
-    return mean[:, 0] if mean.shape[1] == 1 else mean

@@ -26,13 +26,15 @@ def describe(
         tuned_on=tuned.description if tuned else "no rows",
         scale=noise.scale,
         shrinkage=smoothing.shrinkage,
-        spread=getattr(smoothing.calibration, "slope", 1.0),
+        spread=smoothing.calibration.slope if smoothing.calibration else 1.0,
         changed=tuple(changed),
         unchanged=(*still, *noise.schema.unchanged),
         suspected_special=tuple((name, found) for name, found in codes if found),
         gain=tuned.gain if tuned else None,
         decisions_changed=tuned.decisions_changed if tuned else None,
         curves=tuned.curves if tuned else (),
+        loss=tuned.loss if tuned and not smoothing.is_plain else None,
+        shares=tuned.shares if tuned else (),
     )
 
 
@@ -42,10 +44,17 @@ def _verdict(smoothing: Smoothing, tuned: Tuned | None, obstacle: str | None) ->
         return f"Nothing was tuned, because {obstacle}" + (
             f"; {itself}." if smoothing.is_plain else "."
         )
+    if smoothing.is_plain and tuned and not tuned.certain:
+        return (
+            f"TTA does not help on these rows: {itself}. If the model has trained on them, pass "
+            "other rows."
+        )
     if smoothing.is_plain:
         return f"{'TTA does not help this model' if tuned else 'There is no noise'}: {itself}."
     if tuned is None:
         return "The strengths were given rather than tuned, so there is no estimate of the gain."
+    if tuned.loss and tuned.loss.change > 0:
+        return f"TTA is a trade: the estimated gain is {tuned.gain}, but {tuned.loss}."
     if tuned.gain.low > 0:
         return f"TTA helps: the estimated gain is {tuned.gain}."
     return f"TTA does not clearly help: the estimated gain is {tuned.gain}."

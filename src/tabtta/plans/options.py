@@ -12,12 +12,10 @@ from sklearn.utils import check_random_state
 from tabtta._utils.typing import Array
 from tabtta.columns.groups import group_name
 from tabtta.columns.inference import Declared
-from tabtta.columns.schema import Numeric, Schema, listing, require_unique
-from tabtta.columns.table import Table
+from tabtta.columns.schema import Numeric, Schema, listing
 from tabtta.engines.base import Averaging
 from tabtta.models.hints import Hints
 
-MAX_COLUMNS = 50_000
 MAX_COPIES = 100_000
 MAX_DRAWS = 1000
 
@@ -27,7 +25,7 @@ _CHOICES = {
     "scale": ("auto", "rank", "std"),
     "category_noise": ("redraw", "flip"),
     "noise_at": ("input", "model"),
-    "calibrate": (True, False),
+    "calibrate": (True, False, "labels"),
 }
 
 
@@ -75,8 +73,6 @@ class Options:
             require_count("n_copies", self.n_copies, 1, MAX_COPIES)
         if self.n_draws != "auto":
             require_count("n_draws", self.n_draws, 1, MAX_DRAWS)
-        if isinstance(self.cv, Real | str) or self.cv is None:
-            require_count("cv", self.cv, 2, 1000)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
             raise ValueError(f"n_jobs must be None or a whole number but 0; got {self.n_jobs!r}.")
 
@@ -198,46 +194,3 @@ def require_number(name: str, value: Any, top: float, *words: str) -> None:
 def require_count(name: str, value: Any, low: int, high: int) -> None:
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise ValueError(f"{name} must be a whole number from {low} to {high:,}; got {value!r}.")
-
-
-def require_usable(table: Table, name: str = "X") -> None:
-    n_rows, n_columns = table.shape
-    if n_rows == 0 or n_columns == 0:
-        what = "feature(s)" if n_rows else "row(s)"
-        raise ValueError(
-            f"{name} is empty: found 0 {what} (shape={table.shape}) while a minimum of 1 is "
-            "required."
-        )
-    if n_columns > MAX_COLUMNS:
-        raise ValueError(
-            f"{name} has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. Wrap a Pipeline "
-            "over the raw columns rather than its encoded output."
-        )
-    require_unique(table.names or ())
-
-
-def per_row(name: str, values: Any, n_rows: int, max_dimensions: int = 1) -> Array:
-    """An array with one entry for each row, none of them missing."""
-    if isinstance(values, str):
-        raise ValueError(f"{name} takes one value for each row, not the column name {values!r}.")
-    array = np.asarray(values)
-    if not 1 <= array.ndim <= max_dimensions or len(array) != n_rows:
-        raise ValueError(f"{name} has shape {array.shape}, but X has {n_rows} rows.")
-    if array.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported in {name}.")
-    bad = ~np.isfinite(array) if array.dtype.kind == "f" else pd.isna(array)
-    if bad.any():
-        raise ValueError(
-            f"Input {name} contains NaN, infinity or missing values, first in row "
-            f"{np.argwhere(bad)[0, 0]}. Drop those rows."
-        )
-    return array
-
-
-def checked_weights(values: Any, n_rows: int) -> Array | None:
-    if values is None:
-        return None
-    weight = per_row("sample_weight", values, n_rows).astype(np.float64)
-    if (weight < 0).any() or not weight.any():
-        raise ValueError("sample_weight must be non-negative, and the weights not all zero.")
-    return weight

@@ -47,6 +47,7 @@ class Plan:
     averaging: Averaging
     summary: Summary
     leaves: tuple[Array, ...] | None = None  # each model's `Smoothing.leaves`
+    own_scale: bool = False  # whether the models are smoothed inside the transform of their target
 
     def smoothing_of(self, model: int) -> Smoothing:
         leaves = None if self.leaves is None else self.leaves[model]
@@ -77,6 +78,7 @@ class Plan:
             "shrinkage": self.smoothing.shrinkage,
             "calibration": _plain(self.smoothing.calibration),
             "leaves": _plain(self.leaves),
+            "own_scale": self.own_scale,
             "n_draws": averaging.n_draws,
             "n_copies": averaging.n_copies,
             "average": None if callable(averaging.average) else averaging.average,
@@ -119,7 +121,7 @@ def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
             "placement": "leaves" if state["on_leaves"] else "output",
             "blend": [line["keep"], line["rest"]] if in_log_odds else None,
         }  # fmt: skip
-    return state | {"calibration": line, "leaves": None, "n_draws": 1}
+    return state | {"calibration": line, "leaves": None, "n_draws": 1, "own_scale": False}
 
 
 class _StoredSchema(msgspec.Struct):
@@ -131,7 +133,9 @@ class _StoredSchema(msgspec.Struct):
 
     def restored(self) -> Schema:
         variables = tuple(_of_kind(each, Variable) for each in self.variables)
-        return Schema(self.columns, self.container, variables, self.unchanged, self.absent_is_missing)
+        return Schema(
+            self.columns, self.container, variables, self.unchanged, self.absent_is_missing
+        )
 
 
 class _Stored(msgspec.Struct):
@@ -148,6 +152,7 @@ class _Stored(msgspec.Struct):
     n_draws: Annotated[int, msgspec.Meta(ge=1, le=MAX_DRAWS)] | None
     average: Literal["mean", "median", "vote"] | None
     original_weight: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    own_scale: bool
     outputs: Outputs
     summary: Summary
     schema: _StoredSchema
@@ -171,7 +176,7 @@ def _read(state: dict[str, Any], average: Any) -> Plan:
         schema, stored.noise_at, Smoothing(noise, stored.shrinkage, calibration or None),
         stored.outputs, stored.engine,
         Averaging(stored.n_copies, merge, stored.original_weight, stored.n_draws),
-        stored.summary, stored.leaves,
+        stored.summary, stored.leaves, stored.own_scale,
     )  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """Predicting whole tables: chunks, threads, and the mean over several fold models."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,8 @@ from tabtta.engines.base import Configured, Engine
 from tabtta.engines.sampled import chunks, rows_per_chunk
 from tabtta.engines.select import Wanted, copy_engine, select_engine
 from tabtta.models.hints import match_names
-from tabtta.models.outputs import Response, own_response
+from tabtta.models.outputs import Outputs, Response, own_response
+from tabtta.models.target import from_own_scale, without_transform
 from tabtta.models.threads import thread_count
 from tabtta.models.view import view_of
 from tabtta.plans.plan import Plan
@@ -27,7 +29,8 @@ class Predictor:
 
     def __init__(self, models: list[Any], plan: Plan, engines: list[Engine] | None = None) -> None:
         self.models, self.plan = models, plan
-        self.front, self.targets = noise_targets(models, plan.noise_at)
+        self.front, self.targets, self.backs = noise_targets(models, plan.noise_at, plan.own_scale)
+        self.back = self.backs[0]
         self.outputs = plan.outputs
         self._plain_rows = rows_per_chunk(len(plan.schema.columns), 1)
         self._runners: list[Configured] = []
@@ -106,9 +109,14 @@ class Predictor:
         def run(chunk: Table) -> Array:
             rows = self.at_noise(chunk)
             raws = (runner(runner.prepare(rows), inner) for runner in self._runners)
-            return _mean([self.outputs.respond(raw, response) for raw in raws])
+            return self.response_of(raws, self.outputs, response)
 
         return _joined(map_threads(run, chunks(table, size), outer))
+
+    def response_of(self, raws: Iterable[Array], outputs: Outputs, response: Response) -> Array:
+        """The mean response of the models, from each one's raw output."""
+        each = (outputs.respond(raw, response) for raw in raws)
+        return _mean(list(map(from_own_scale, self.backs, each)))
 
     def _division(self, n_rows: int, asked: int | None) -> tuple[int, int, int]:
         """The threads over chunks, the threads within one, and a chunk's rows."""
@@ -135,14 +143,20 @@ class Predictor:
         return self.outputs.decide(self.respond(table, self.outputs.decided_by, n_threads))
 
 
-def noise_targets(models: list[Any], noise_at: str) -> tuple[list[Any], list[Any]]:
-    """The steps that run before the noise, and the models that take the noisy rows."""
+def noise_targets(
+    models: list[Any], noise_at: str, own_scale: bool
+) -> tuple[list[Any], list[Any], list[Any]]:
+    """The steps that run before the noise, the models that take the noisy rows, and for each the
+    ``TransformedTargetRegressor`` that follows the average, or None.
+    """
+    pairs = [without_transform(model) if own_scale else (model, None) for model in models]
+    models, backs = (list(each) for each in zip(*pairs, strict=True))
     if noise_at == "input":
-        return [], models
+        return [], models, backs
     if len(models) > 1:
         raise ValueError("noise_at='model' needs a single model: fold models' features differ.")
     steps, final = split(models[0])
-    return steps, [final]
+    return steps, [final], backs
 
 
 def _joined(parts: list[Array]) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tabtta._utils.typing import Array
+from tabtta.columns.data import positive_position
 from tabtta.columns.table import Table, as_table
 from tabtta.engines.sampled import chunk_copier, chunks
 from tabtta.models.outputs import Outputs, Response
@@ -31,7 +32,7 @@ def spread(
         raws = [runner(runner.prepare(rows), threads) for runner in runners]
 
         def copies(response: Response, raws: list[Array] = raws, n: int = len(chunk)) -> Array:
-            mean = np.mean([outputs.respond(raw, response) for raw in raws], axis=0)
+            mean = predictor.response_of(raws, outputs, response)
             return np.asarray(mean.reshape(-1, n, mean.shape[1]))
 
         values, changed = copies(outputs.main), None
@@ -58,21 +59,13 @@ def _followed(outputs: Outputs, positive: Any, cutoff: float | None) -> int | No
         low, high = (0, 1) if outputs.main == "probability" else (-np.inf, np.inf)
         if not low <= cutoff <= high:
             raise ValueError(f"cutoff must lie from {low} to {high}; got {cutoff!r}.")
-    if classes is None:
-        if positive is not None or (cutoff is not None and width > 1):
-            raise ValueError("positive needs a classifier, and cutoff a model with one output.")
-        return None
-    if positive is not None and positive not in classes:
-        raise ValueError(f"positive is {positive!r}, but the model's classes are {classes}.")
-    if outputs.main == "score" and width == 1:
-        if positive is not None and positive != classes[1]:
-            raise ValueError(f"This model has only a score, which rises toward {classes[1]!r}.")
-        return 0
-    if positive is not None:
-        return classes.index(positive)
-    if cutoff is not None and (len(classes) > 2 or isinstance(classes[0], str)):
-        raise ValueError(f"A cutoff needs positive to name its class, one of {classes}.")
-    return 1 if len(classes) == 2 else None
+    if classes is None and cutoff is not None and width > 1:
+        raise ValueError("cutoff needs a model with one output.")
+    if classes is None or outputs.main != "score" or width > 1:
+        return positive_position(classes, positive, cutoff)
+    if positive_position(classes, positive) != 1:
+        raise ValueError(f"This model has only a score, which rises toward {classes[1]!r}.")
+    return 0
 
 
 def _statistics(values: Array, quantiles: Sequence[float], changed: Array | None) -> pd.DataFrame:

@@ -78,7 +78,7 @@ def read_plan(path: StrPath, models: list[Any]) -> Predictor:
 
 
 def _own(models: list[Any], plan: Plan) -> Array:
-    front, targets = noise_targets(models, plan.noise_at)
+    front, targets, _ = noise_targets(models, plan.noise_at, plan.own_scale)
     rows = transform(front, plan.check_rows)
     return np.array([own_raw(model, plan.outputs, private_copy(rows)) for model in targets])
 

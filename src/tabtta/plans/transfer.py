@@ -5,67 +5,77 @@ from typing import Any
 
 import numpy as np
 
+from tabtta.calibration.maps import Calibration, Line
+from tabtta.calibration.matching import transferred
 from tabtta.columns.synthetic import typical_rows
 from tabtta.columns.table import as_table
-from tabtta.models.outputs import Outputs, own_raw, read_outputs
+from tabtta.engines.base import Engine
+from tabtta.engines.smoothing import Smoothing
+from tabtta.models.outputs import read_outputs
 from tabtta.noise.draws import stratified
 from tabtta.plans.build import in_model_order, on_one_engine, require_shrinkable
 from tabtta.plans.description import describe
 from tabtta.plans.predictor import Predictor, noise_targets
 from tabtta.preprocessing.pipelines import transform
-from tabtta.tuning.calibrate import restore_level
-from tabtta.tuning.validation.sets import HeldOut
+from tabtta.tuning.calibrate import can_calibrate, leaf_range, needed_map
 
 _TYPICAL_ROWS = 2000
 _VERDICT = "The strengths were carried over from another model, so there is no estimated gain."
 
 
-def carry_over(old: Predictor, models: list[Any], engine: Any) -> Predictor:
+def carry_over(old: Predictor, models: list[Any], wanted: Any, n_draws: int | None) -> Predictor:
     plan = old.plan
-    front, targets = noise_targets(models, plan.noise_at)
+    front, targets, backs = noise_targets(models, plan.noise_at, plan.own_scale)
     rows = as_table(plan.check_rows)
     if in_model_order(models[0], rows) is not rows:
         raise ValueError("The new model takes the plan's columns in another order. Wrap it anew.")
     sample, smoothing = transform(front, rows.native), plan.smoothing
     classes = None if plan.outputs.classes is None else np.array(plan.outputs.classes)
     outputs = read_outputs(targets[0], sample, classes, classes is not None)
+    outputs = outputs if backs[0] is None else replace(outputs, flat=plan.outputs.flat)
 
+    averaging = replace(plan.averaging, n_draws=n_draws)
     arguments = targets, outputs, smoothing.noise.schema, sample
     try:
-        engines = on_one_engine(*arguments, engine, plan.averaging)
+        engines = on_one_engine(*arguments, wanted, averaging)
     except ValueError:  # the old model's engine cannot run this one
-        engines = on_one_engine(*arguments, "auto", plan.averaging)
+        engines = on_one_engine(*arguments, "auto", averaging)
     if smoothing.shrinkage:
         require_shrinkable(engines)
+        if any(engine.is_monotone for engine in engines) and not old.engines()[0].is_monotone:
+            smoothing = replace(smoothing, shrinkage=0.0)
     first = engines[0]
-
     if smoothing.calibration is not None:
-        made_up = typical_rows(
-            plan.schema, stratified(_TYPICAL_ROWS, len(plan.schema.variables), 0)
-        )
-        absent = smoothing.noise.schema.absent_is_missing
-        typical = as_table(transform(front, made_up), absent_is_missing=absent)
-        alike = outputs == plan.outputs and first.view.is_forest == (
-            smoothing.calibration.placement == "leaves"
-        )
-        # An intercept from real rows beats one from made-up rows, as long as it still applies.
-        if not (alike and _same_level(old.models, models, outputs, made_up)):
-            slope = getattr(smoothing.calibration, "slope", 1.0) if alike else 1.0
-            rows_of = HeldOut(typical, [(first, np.arange(len(typical)))], "made-up rows")
-            smoothing = restore_level(rows_of, smoothing, slope)
-
+        smoothing = replace(smoothing, calibration=_calibration(old, engines, front, smoothing))
     summary = replace(describe(smoothing, first.name, first.reason, None, None), verdict=_VERDICT)
     carried = replace(
         plan, smoothing=smoothing, outputs=outputs, engine=first.name, averaging=first.averaging,
-        summary=summary,
+        summary=summary, leaves=None,
     )  # fmt: skip
     return Predictor(models, carried, engines)
 
 
-def _same_level(old: list[Any], new: list[Any], outputs: Outputs, rows: Any) -> bool:
-    """Whether the models' mean outputs agree, to a tenth of their spread."""
+def _calibration(
+    old: Predictor, engines: list[Engine], front: list[Any], smoothing: Smoothing
+) -> Calibration | None:
+    """The old calibration, corrected by how the two models differ on made-up rows."""
+    plan, first, own = old.plan, engines[0], smoothing.calibration
+    assert own is not None
+    if not can_calibrate(first.outputs):
+        return None
+    made_up = typical_rows(plan.schema, stratified(_TYPICAL_ROWS, len(plan.schema.variables), 0))
+    absent = smoothing.noise.schema.absent_is_missing
     before, after = (
-        np.mean([own_raw(model, outputs, rows) for model in models], axis=0)
-        for models in (old, new)
+        as_table(transform(x, made_up), absent_is_missing=absent) for x in (old.front, front)
     )
-    return bool((np.abs((after - before).mean(axis=0)) <= 0.1 * before.std(axis=0)).all())
+    alike = first.outputs == plan.outputs
+    slope = None if first.outputs.classes is not None else own.slope if alike else 1.0
+    found = needed_map(engines, after, smoothing, slope)
+    if alike and (slope is not None or own.placement == "output"):
+        source = needed_map(old.engines(), before, plan.smoothing, slope)
+        found = transferred(own, source, found)
+    if isinstance(found, Line) and first.view.is_forest:
+        return replace(found, placement="leaves", bounds=leaf_range(first))
+    if isinstance(found, Line) and first.view.tree_model is not None:
+        return replace(found, placement="output", bounds=None)
+    return replace(found, placement="output") if isinstance(found, Line) else found

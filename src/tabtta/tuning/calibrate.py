@@ -1,182 +1,178 @@
-"""Giving smoothed predictions back the model's own level, and the spread that the labels show.
+"""Choosing the map that follows the smoothing, which by itself pulls predictions together.
 
-The labels never set the level: a class-weighted model is meant to overstate a class, and its
-cut-offs were chosen with that in mind.
+A classifier gets back the plain model's distribution, so that its cut-offs keep their meaning. A
+regressor, or a classifier whose user asks for it, gets the slope that the labels show.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from tabtta._utils.typing import Array
-from tabtta.calibration.maps import Line
-from tabtta.columns.table import as_table
+from tabtta.calibration import matching
+from tabtta.calibration.maps import Calibration, Line
+from tabtta.columns.table import Table, as_table
 from tabtta.engines.base import Engine
 from tabtta.engines.smoothing import Smoothing
 from tabtta.models.outputs import Outputs
 from tabtta.noise.law import Copier
 from tabtta.tuning.objective import MAX_SLOPE, Objective
-from tabtta.tuning.validation.finder import Labelled
-from tabtta.tuning.validation.sets import HeldOut, ValidationOutput, ValidationSet
+from tabtta.tuning.validation.sets import HeldOut, Part, ValidationOutput, ValidationSet
 
-_ROUNDS = 3
-_MAX_LEAF_SLOPE = 6.0
+# What sets the slope: the plain model's "scores"; the "labels"; or those, but never so that
+# predictions lie further apart than the plain model's.
+Basis = Literal["scores", "labels", "capped"]
 # The moved rows on which a model is held against its clones: alpha and beta, and their number.
 _STRENGTHS = (0.4, 0.3)
 _MOVED_ROWS, _COPIES = 1000, 4
-
-
-def calibrate(
-    validation: ValidationSet, objective: Objective, smoothing: Smoothing, start: ValidationOutput, plain: ValidationOutput,
-    respread: bool,
-) -> tuple[Smoothing, ValidationOutput]:  # fmt: skip
-    """The smoothing with a calibration, and its validation predictions, which are `start` without one.
-
-    Unless it is to `respread` them, the slope stays 1.
-    """
-    outputs, predicted = objective.outputs, start
-    part, width = outputs.parts[0]
-    level = objective.share @ outputs.respond(plain.raw, outputs.main)
-    # On rows that may be the model's own, sharper always looks better.
-    widest = np.inf if validation.certain else objective.spread(plain.raw)
-
-    # A map of a forest's leaves moves its mean by less than a map of the mean would: so repeat.
-    on_leaves = part == "probability" and validation.engine.view.is_forest
-    total, steepest = (
-        _line(validation.engine, 1.0, np.zeros(width)),
-        _MAX_LEAF_SLOPE if on_leaves else MAX_SLOPE,
-    )
-    wanted, slope = 1.0, 1.0
-    for _ in range(_ROUNDS if on_leaves else 1):
-        before, room = wanted, widest / max(objective.spread(predicted.raw), 1e-300)
-        if respread:
-            wanted = max(min(_damped_slope(objective, predicted.raw), room), 1 / MAX_SLOPE)
-        # The secant method: how much of the last step showed in the predictions?
-        effect = 1.0 if slope == 1 else np.clip(np.log(before / wanted) / np.log(slope), 0.1, 2)
-        slope = float(np.clip(total.slope * wanted ** (1 / effect), 1 / MAX_SLOPE, steepest))
-        slope /= total.slope
-        shift = _shift_to_level(outputs, objective.share, predicted.raw, slope, level)
-        intercept = slope * np.array(total.intercept) + shift
-        total = _line(validation.engine, slope * total.slope, intercept)
-        if on_leaves:
-            predicted = validation.predict(replace(smoothing, calibration=total))
-        else:
-            predicted = start.mapped(total)
-        if abs(slope - 1) < 0.02 or total.slope > 0.99 * steepest:
-            break
-    if on_leaves:
-        if not smoothing.shrinkage and np.array_equal(predicted.raw, start.raw):
-            total = _line(
-                validation.engine, 1.0, np.zeros(width)
-            )  # every leaf is pure, so the map does nothing
-        mean = objective.share @ outputs.respond(predicted.raw, "probability")
-        total = _blended_to_level(total, mean, level)
-        predicted = validation.predict(replace(smoothing, calibration=total))
-    return replace(smoothing, calibration=total), predicted
-
-
-def level_from_clones(
-    validation: ValidationSet, model: Engine, data: Labelled, smoothing: Smoothing, free: Array
-) -> Smoothing:
-    """Move an intercept that was set on clones to where the model itself needs it.
-
-    A clone saw fewer rows, so its margins lie further out. The model has no new rows to show its
-    level on. So both get moved copies of training rows, which neither has learnt by heart, and the
-    difference between the intercepts that they need there is added.
-    """
-    calibration, noise = smoothing.calibration, smoothing.noise
-    if (
-        not isinstance(calibration, Line) or not validation.clones or model.view.is_forest
-    ):  # a mean of leaves is level
-        return smoothing
-    n_rows = (
-        _MOVED_ROWS
-        if validation.engine.is_cheap
-        else min(_MOVED_ROWS, len(validation.rows) // _COPIES)
-    )
-    rows = np.random.default_rng(noise.seed).permutation(validation.rows)[:n_rows]
-    strengths = np.where(noise.schema.is_numeric, *_STRENGTHS) * (free | (noise.strengths > 0))
-    copies = Copier(noise.at(strengths, "rank"), _COPIES)(data.table.take(rows))
-    table = as_table(copies, absent_is_missing=noise.schema.absent_is_missing)
-
-    def needed(engines: Sequence[Engine]) -> Array:
-        moved = HeldOut(table, [(each, np.arange(len(table))) for each in engines], "moved rows")
-        weight = data.weight_of(np.tile(rows, _COPIES * len(engines)))
-        found = restore_level(moved, smoothing, calibration.slope, weight).calibration
-        assert isinstance(found, Line)
-        return np.array(found.intercept)
-
-    intercept = calibration.intercept + needed([model]) - needed(validation.clones)
-    return replace(smoothing, calibration=replace(calibration, intercept=tuple(intercept.tolist())))
-
-
-def restore_level(
-    rows: ValidationSet, smoothing: Smoothing, slope: float, weight: Array | None = None
-) -> Smoothing:
-    """The smoothing with this slope, at the model's own level on these rows. It needs no labels."""
-    weight = np.ones(len(rows.rows)) if weight is None else weight
-    outputs, share = rows.engine.outputs, weight / weight.sum()
-    part = outputs.parts[0][0]
-    if not can_calibrate(outputs):
-        return replace(smoothing, calibration=None)
-    plain = rows.predict(smoothing.plain())
-    level = share @ outputs.respond(plain.raw, outputs.main)
-    raw = rows.predict(replace(smoothing, calibration=None)).raw
-    total = _line(rows.engine, slope, _shift_to_level(outputs, share, raw, slope, level))
-    if part == "probability" and rows.engine.view.is_forest:
-        raw = rows.predict(replace(smoothing, calibration=total)).raw
-        total = _blended_to_level(total, share @ outputs.respond(raw, "probability"), level)
-    return replace(smoothing, calibration=total)
+_LEAF_ROUNDS = 3
 
 
 def can_calibrate(outputs: Outputs) -> bool:
-    return len(outputs.parts) == 1 and outputs.parts[0][0] not in ("score", "votes")
+    return len(outputs.parts) == 1 and outputs.parts[0][0] != "votes"
 
 
-def _line(engine: Engine, slope: float, intercept: Array) -> Line:
-    blend = (1.0, (0.0,)) if engine.outputs.parts[0][0] == "probability" else None
-    placement: Any = "leaves" if engine.view.is_forest else "output"
-    return Line(slope, tuple(intercept.tolist()), placement, blend=blend)
+@dataclass(frozen=True)
+class Calibrator:
+    validation: ValidationSet
+    objective: Objective
+    plain: ValidationOutput
+    basis: Basis
+
+    def steepest(self, raw: Array) -> float:
+        """Rows that the model has seen, or whose near-copies it has, always ask for more slope."""
+        if self.basis != "capped":
+            return MAX_SLOPE
+        return min(MAX_SLOPE, self._deviation / max(self.objective.deviation(raw), 1e-300))
+
+    def fit(self, output: ValidationOutput) -> Calibration:
+        """The map of this uncalibrated output."""
+        outputs, share = self.objective.outputs, self.objective.share
+        if self.basis != "scores":
+            return self._line(output, self._slope(output.raw))
+        if outputs.parts[0][0] != "probability":
+            return matching.matching_line(outputs, output.raw, self.plain.raw, share)
+        means = output.of_all_trees(lambda raw: matching.bin_means(raw, share))
+        found = matching.through_means(means, self._means)
+        return matching.with_shares(found, output.raw, self.plain.raw, share)
+
+    def tries(
+        self, smoothing: Smoothing, output: ValidationOutput
+    ) -> Iterator[tuple[Smoothing, ValidationOutput]]:
+        """The calibrated smoothing and its output; after the labels' slope, a slope of 1."""
+        yield self._placed(smoothing, self.fit(output), output)
+        if self.basis != "scores":
+            yield self._placed(smoothing, self._line(output, 1.0), output)
+
+    def for_model(
+        self, model: Engine, table: Table, smoothing: Smoothing, free: Array,
+        leaves: Sequence[Array] | None = None,
+    ) -> Smoothing:  # fmt: skip
+        """Move a line that was set on clones, with these `leaves`, to where the model needs it.
+
+        A clone saw fewer rows, so its margins lie further out. The model has no new rows to show
+        its own on. So both get moved copies of training rows, which neither has learnt by heart.
+        """
+        line, noise, validation = smoothing.calibration, smoothing.noise, self.validation
+        if not isinstance(line, Line) or not validation.are_clones or model.view.is_forest:
+            return smoothing
+        n_rows = (
+            _MOVED_ROWS if model.is_cheap else min(_MOVED_ROWS, len(validation.rows) // _COPIES)
+        )
+        picked = np.random.default_rng(noise.seed).permutation(len(validation.rows))[:n_rows]
+        strengths = np.where(noise.schema.is_numeric, *_STRENGTHS) * (free | (noise.strengths > 0))
+        copies = Copier(noise.at(strengths, "rank"), _COPIES)(table.take(validation.rows[picked]))
+        moved = as_table(copies, absent_is_missing=noise.schema.absent_is_missing)
+        share = np.tile(self.objective.share[picked], _COPIES)
+        slope = None if self.basis == "scores" else line.slope
+        clones = [part.engine for part in validation.parts]
+        source = needed_map(clones, moved, smoothing, slope, share, leaves)
+        target = needed_map([model], moved, smoothing, slope, share)
+        return replace(smoothing, calibration=matching.transferred(line, source, target))
+
+    @cached_property
+    def _means(self) -> Array:
+        return self.plain.of_all_trees(lambda raw: matching.bin_means(raw, self.objective.share))
+
+    @cached_property
+    def _deviation(self) -> float:
+        return float(self.plain.of_all_trees(lambda raw: np.array(self.objective.deviation(raw))))
+
+    def _slope(self, raw: Array) -> float:
+        """The labels' slope, pulled toward 1 by how far it could be from it by chance."""
+        line = self.objective.recalibration(raw)
+        away, error = line.slope - 1, self.objective.slope_error(raw, line)
+        slope = 1 + away * max(0.0, 1 - error**2 / away**2) if away else 1.0
+        return max(min(slope, self.steepest(raw)), 1 / MAX_SLOPE)
+
+    def _line(self, output: ValidationOutput, slope: float) -> Calibration:
+        """The labels never set the mean prediction: a weighted model is meant to miss theirs."""
+        objective, raw = self.objective, output.raw
+        outputs, share = objective.outputs, objective.share
+        line = matching.line_to_mean(outputs, raw, self.plain.raw, share, slope)
+        if outputs.parts[0][0] == "probability":
+            return matching.through_means(*(matching.bin_means(x, share) for x in (raw, line(raw))))
+        if objective.classify:
+            return line
+        if not objective.loss.aims_at_mean:
+            shift = objective.recalibration(line(raw), (1, 1)).intercepts
+            line = replace(line, intercept=tuple((line.intercept + shift).tolist()))
+        return self._in_range(line, raw) if outputs.link == "identity" else line
+
+    def _in_range(self, line: Line, raw: Array) -> Line:
+        view = self.validation.engine.view
+        seen = np.vstack([self.plain.raw, self.objective.y])
+        low, high = seen.min(axis=0), seen.max(axis=0)
+        if view.tree_model is None:
+            return replace(line, bounds=(tuple(low.tolist()), tuple(high.tolist())))
+        if view.is_forest:
+            return replace(line, bounds=leaf_range(self.validation.engine))
+        # A booster's line goes into its leaves on export, so it cannot clip. It is made milder.
+        ends = np.array([raw.min(axis=0), raw.max(axis=0)])
+        room = (np.array([low - ends[0], high - ends[1]]) * [[-1], [1]]).clip(0, None)
+        outward = (line(ends) - ends) * [[-1], [1]]
+        part = float((room[outward > room] / outward[outward > room]).min(initial=1))
+        return Line(1 + part * (line.slope - 1), tuple(np.multiply(part, line.intercept).tolist()))
+
+    def _placed(
+        self, smoothing: Smoothing, calibration: Calibration, output: ValidationOutput
+    ) -> tuple[Smoothing, ValidationOutput]:
+        """A regression forest takes its line on the leaves, so that it stays a forest."""
+        if not (isinstance(calibration, Line) and self.validation.engine.view.is_forest):
+            return replace(smoothing, calibration=calibration), output.mapped(calibration)
+        share, line = self.objective.share, replace(calibration, placement="leaves")
+        goal = share @ replace(line, bounds=None)(output.raw)
+        for last in [False] * (_LEAF_ROUNDS - 1) + [True]:
+            smoothing = replace(smoothing, calibration=line)
+            output = self.validation.predict(smoothing)
+            miss = goal - share @ output.raw  # from the leaves that stop at their bounds
+            if last or (np.abs(miss) <= 1e-3 * output.raw.std(axis=0)).all():
+                break
+            line = replace(line, intercept=tuple((line.intercept + 1.3 * miss).tolist()))
+        return smoothing, output
 
 
-def _blended_to_level(calibration: Line, mean: Array, level: Array) -> Line:
-    """The least blend with a constant that takes the mean probabilities to ``level``."""
-    keep = float(np.clip((level / mean).min(), 0.5, 1))
-    rest = (level - keep * mean).clip(0, None)
-    rest = (rest * (1 - keep) / max(rest.sum(), 1e-300))[-len(calibration.intercept) :]
-    return replace(calibration, blend=(keep, tuple(rest.tolist())))
+def leaf_range(forest: Engine) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The least and the greatest prediction of any one tree."""
+    assert forest.view.tree_model is not None
+    trees = forest.view.tree_model.trees
+    leaves = trees.value[trees.feature < 0] * trees.n_trees
+    return tuple(leaves.min(axis=0).tolist()), tuple(leaves.max(axis=0).tolist())
 
 
-def _damped_slope(objective: Objective, raw: Array) -> float:
-    """The fitted slope, pulled toward 1 by how far it could be from it by chance."""
-    line = objective.recalibration(raw)
-    error = objective.slope_error(raw, line)
-    away = line.slope - 1
-    return 1 + away * max(0.0, 1 - error**2 / away**2) if away else 1.0
-
-
-def _shift_to_level(
-    outputs: Outputs, share: Array, raw: Array, slope: float, level: Array
-) -> Array:
-    """The intercepts at which the mean response is ``level``."""
-    (part, width), classify = outputs.parts[0], outputs.classes is not None
-    blend = (1.0, (0.0,)) if part == "probability" else None
-
-    def linked(mean: Array) -> Array:
-        if not classify and outputs.link == "identity":
-            return mean
-        mean = mean.clip(1e-12, None)
-        if outputs.link == "sigmoid" or (classify and width == 1):
-            mean = mean[-width:] / (1 - mean[-width:]).clip(1e-12, None)
-        return np.asarray(np.log(mean) / outputs.link_scale)
-
-    shift = (1 - slope) * (share @ raw) if part != "probability" else np.zeros(width)
-    for _ in range(50):
-        mapped = Line(slope, tuple(shift), blend=blend)(raw)
-        step = linked(level) - linked(share @ outputs.respond(mapped, outputs.main))
-        shift = shift + step
-        if np.abs(step).max() < 1e-4:
-            break
-    return np.asarray(shift.clip(-5, 5) if part == "probability" else shift)
+def needed_map(
+    engines: Sequence[Engine], table: Table, smoothing: Smoothing, slope: float | None,
+    share: Array | None = None, leaves: Sequence[Array] | None = None,
+) -> Calibration:  # fmt: skip
+    """The map that gives these models their own distribution, or mean, on unlabelled rows."""
+    every = np.arange(len(table))
+    rows = HeldOut(table, [Part(engine, every) for engine in engines], "rows")
+    share = np.tile(np.ones(len(table)) if share is None else share, len(engines))
+    raw = rows.predict(replace(smoothing, calibration=None), leaves).raw
+    arguments = engines[0].outputs, raw, rows.predict(smoothing.plain()).raw, share / share.sum()
+    if slope is None:
+        return matching.matching_map(*arguments)
+    return matching.line_to_mean(*arguments, slope)

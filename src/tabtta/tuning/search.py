@@ -1,7 +1,7 @@
 """The search: first strengths that all columns share, then widths by column.
 
 A choice goes to the candidate with the best *lower bound* on its gain over the one in hand, which
-favours mild smoothings and keeps no noise when nothing helps. Each choice is also made again without
+favours mild ones and keeps no noise when nothing helps. Each choice is also made again without
 some blocks of rows and scored on them. How much less it gains there is the search's optimism,
 which is taken off the estimated gain.
 """
@@ -42,7 +42,6 @@ class Space:
     free: Array  # for each variable
     shrinkage: bool
     scale: bool
-    calibration: bool
 
     @property
     def is_open(self) -> bool:

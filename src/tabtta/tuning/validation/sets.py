@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,12 +11,34 @@ from tabtta._utils.jit import kernel
 from tabtta._utils.typing import Array
 from tabtta.columns.table import Table
 from tabtta.engines.baked.engine import BakedEngine
-from tabtta.engines.base import Engine
+from tabtta.engines.base import Engine, TreeEngine
 from tabtta.engines.sampled import chunks
 from tabtta.engines.smoothing import Smoothing
 from tabtta.noise.law import Noise
 
+# More rows than these would slow a search without changing its choice.
+MAX_ROWS = 50_000
+MAX_SAMPLED_ROWS = 10_000
+MAX_CELLS = 1 << 27  # the tree engines keep the validation rows as dense features
 _KEPT_NOISES = 6
+
+
+class NoValidationRows(Exception):
+    """There is nothing to tune on. The message says why."""
+
+
+def row_limit(engine: Engine) -> int:
+    if not isinstance(engine, TreeEngine):
+        return MAX_SAMPLED_ROWS
+    return min(MAX_ROWS, MAX_CELLS // engine.feature_map.model.n_features)
+
+
+def some_rows(rows: Array, limit: int, weight: Array | None, seed: int) -> Array:
+    """At most so many of those rows that have a weight."""
+    rows = rows if weight is None else rows[weight[rows] > 0]
+    if len(rows) <= limit:
+        return rows
+    return np.sort(np.random.default_rng(seed).choice(rows, limit, replace=False))
 
 
 @dataclass(frozen=True)
@@ -35,17 +57,38 @@ class ValidationOutput:
     def mapped(self, function: Callable[[Array], Array]) -> "ValidationOutput":
         return ValidationOutput(function(self.raw), tuple(map(function, self.halves)), self.reach)
 
+    def of_all_trees(self, measure: Callable[[Array], Array]) -> Array:
+        """A figure of the output, as the whole forest would give it."""
+        whole = measure(self.raw)
+        if not self.halves:
+            return whole
+        halves = np.mean([measure(half) for half in self.halves], axis=0)
+        return np.asarray(whole + self.reach * (whole - halves))
+
+
+@dataclass(frozen=True)
+class Part:
+    """A model, and rows that it did not train on."""
+
+    engine: Engine
+    rows: Array
+    train: Array | None = None  # the rows that it did train on, if they are in the table
+
 
 class ValidationSet(ABC):
     rows: Array  # which rows of the table are predicted
     engine: Engine  # one of the models, for what they all have in common
     description: str
+    parts: Sequence[Part] = ()
     # Whether the rows are known to be new to the model, and not merely taken to be.
     certain: bool = True
-    clones: tuple[Engine, ...] = ()  # if these predict the rows, in place of the model itself
+    are_clones: bool = False  # whether clones predict the rows, in place of the model itself
 
     @abstractmethod
-    def predict(self, smoothing: Smoothing) -> ValidationOutput: ...
+    def predict(
+        self, smoothing: Smoothing, leaves: Sequence[Array] | None = None
+    ) -> ValidationOutput:
+        """`leaves` gives each part's model its own `Smoothing.leaves`."""
 
 
 class OutOfBag(ValidationSet):
@@ -81,11 +124,13 @@ class OutOfBag(ValidationSet):
             self._reached.append((key, leaves))
         return leaves
 
-    def predict(self, smoothing: Smoothing) -> ValidationOutput:
-        leaves, value = self._leaves(smoothing.noise), self.engine.leaf_values(smoothing)
+    def predict(
+        self, smoothing: Smoothing, leaves: Sequence[Array] | None = None
+    ) -> ValidationOutput:
+        reached, value = self._leaves(smoothing.noise), self.engine.leaf_values(smoothing)
         sums = np.zeros((2, len(self.rows), value.shape[1]))
         for half, out in zip((slice(self._middle), slice(self._middle, None)), sums, strict=True):
-            _add_values(self._listed[half], leaves[half], value, out)
+            _add_values(self._listed[half], reached[half], value, out)
         share = self._counts.sum(axis=0)
         found = ValidationOutput(sums.sum(0) / share, tuple(sums / self._counts), 1 - share.mean())
         calibration = smoothing.calibration
@@ -97,24 +142,25 @@ class HeldOut(ValidationSet):
     """Each part of the rows is predicted by a model that was fitted without it."""
 
     def __init__(
-        self,
-        table: Table,
-        parts: list[tuple[Engine, Array]],
-        description: str,
-        certain: bool = True,
-    ) -> None:
-        self.engine, self.certain = parts[0][0], certain
-        self.rows = np.concatenate([rows for _, rows in parts])
+        self, table: Table, parts: Sequence[Part], description: str, *, certain: bool = True,
+        are_clones: bool = False,
+    ) -> None:  # fmt: skip
+        self.engine, self.parts = parts[0].engine, parts
+        self.certain, self.are_clones = certain, are_clones
+        self.rows = np.concatenate([part.rows for part in parts])
         self.description = f"{len(self.rows):,} {description}"
-        self._parts = [
-            (engine, [engine.prepare(c) for c in chunks(table.take(rows), engine.chunk_rows)])
-            for engine, rows in parts
+        self._prepared = [
+            list(map(part.engine.prepare, chunks(table.take(part.rows), part.engine.chunk_rows)))
+            for part in parts
         ]
 
-    def predict(self, smoothing: Smoothing) -> ValidationOutput:
+    def predict(
+        self, smoothing: Smoothing, leaves: Sequence[Array] | None = None
+    ) -> ValidationOutput:
         raw: list[Array] = []
-        for engine, pieces in self._parts:
-            raw += map(engine.configure(smoothing), pieces)
+        for i, (part, pieces) in enumerate(zip(self.parts, self._prepared, strict=True)):
+            own = smoothing if leaves is None else replace(smoothing, leaves=leaves[i])
+            raw += map(part.engine.configure(own), pieces)
         return ValidationOutput(np.concatenate(raw))
 
 

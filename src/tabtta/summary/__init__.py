@@ -52,6 +52,26 @@ class Gain:
 
 
 @dataclass(frozen=True)
+class LossChange:
+    """How the model's own loss changes on the validation rows. Negative is better."""
+
+    name: str
+    change: float  # as a share of the plain model's
+
+    def __str__(self) -> str:
+        return f"{self.name} {'rises' if self.change > 0 else 'falls'} by {abs(self.change):.1%}"
+
+
+@dataclass(frozen=True)
+class ClassShare:
+    """How often a class is predicted on the validation rows, by the model's own threshold."""
+
+    label: str
+    plain: float
+    tta: float
+
+
+@dataclass(frozen=True)
 class Summary:
     """What a fitted wrapper does. Printing it gives a plain-text account."""
 
@@ -61,13 +81,15 @@ class Summary:
     tuned_on: str  # in words: "4,000 out-of-bag rows"
     scale: str
     shrinkage: float
-    spread: float  # the calibration's slope, on a forest's leaves or else on the output; 1 is none
+    spread: float  # the calibration's slope; 1 is none
     changed: tuple[ColumnChange, ...]
     unchanged: tuple[tuple[str, str], ...]  # name and reason
     suspected_special: tuple[tuple[str, tuple[float, ...]], ...]  # name and codes
     gain: Gain | None  # None without a search
     decisions_changed: float | None  # a share of the tuning rows; None for regression
     curves: tuple[Curve, ...]
+    loss: LossChange | None = None
+    shares: tuple[ClassShare, ...] = ()
 
     def __repr__(self) -> str:
         facts = {"Engine": f"{self.engine}: {self.engine_reason}", "Tuned on": self.tuned_on}
@@ -76,13 +98,18 @@ class Summary:
             if self.gain:
                 facts["Shrinkage"] += f", which alone gains {_signed(self.gain.from_shrinkage)}"
         if self.spread != 1:
-            facts["Slope"] = f"{self.spread:.2f} in the calibration, at the model's own level"
+            facts["Slope"] = f"{self.spread:.2f} in the calibration"
+        if self.loss:
+            facts["Own loss"] = str(self.loss)
         if self.decisions_changed is not None:
             facts["Decisions"] = f"{self.decisions_changed:.1%} change"
         lines = [self.verdict, "", *(f"{name + ':':<11} {fact}" for name, fact in facts.items())]
 
         strongest = sorted(self.changed, key=lambda c: (c.kind != "numeric", -c.strength))
         sections = {
+            "How often each class is predicted, before and after": [
+                (each.label, f"{each.plain:6.1%}  {each.tta:6.1%}") for each in self.shares
+            ],
             f"Columns that change (alpha on the {self.scale} scale)": [
                 (c.name, f"{_PARAMETER[c.kind]} {c.strength:<6.2g} {c.typical_move}")
                 for c in strongest
@@ -102,12 +129,12 @@ class Summary:
 
     def plot_strengths(self) -> "Figure":
         """The gain on the tuning rows against each strength."""
-        from tabtta.evaluation.plots import plot_strengths
+        from tabtta.summary.plots import plot_strengths
 
         return plot_strengths(self)
 
     def plot_widths(self) -> "Figure":
         """Each column's strength."""
-        from tabtta.evaluation.plots import plot_widths
+        from tabtta.summary.plots import plot_widths
 
         return plot_widths(self)

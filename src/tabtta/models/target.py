@@ -1,0 +1,70 @@
+"""The scale on which a regressor learnt its target."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from sklearn.compose import TransformedTargetRegressor
+
+from tabtta._utils.typing import Array
+from tabtta.losses import Loss
+from tabtta.preprocessing.pipelines import is_pipeline, unwrap
+
+
+def without_transform(model: Any) -> tuple[Any, Any]:
+    """The model on its own scale, and any ``TransformedTargetRegressor`` that it ends in."""
+    inner = unwrap(model)
+    if type(inner) is TransformedTargetRegressor:
+        return inner.regressor_, inner
+    if is_pipeline(inner):
+        name, last = inner.steps[-1]
+        last, back = without_transform(last)
+        if back is not None:
+            inner = copy.copy(inner)
+            inner.steps = [*inner.steps[:-1], (name, last)]
+            return inner, back
+    return model, None
+
+
+def to_own_scale(back: Any, y: Array) -> Array:
+    with np.errstate(all="ignore"):
+        scaled = np.asarray(back.transformer_.transform(y.reshape(len(y), -1).copy()), float)
+    if not np.isfinite(scaled).all():
+        raise ValueError(
+            f"y holds {y[~np.isfinite(scaled).all(axis=1)][0]}, which the model's transform of its "
+            "target does not take. Pass y as it was passed to the model's fit."
+        )
+    return scaled.reshape(len(y), -1) if y.ndim > 1 else scaled.ravel()
+
+
+def from_own_scale(back: Any, values: Array) -> Array:
+    """Predictions (rows, outputs) in the target's own units."""
+    if back is None:
+        return values
+    return np.asarray(back.transformer_.inverse_transform(values.copy()), float).reshape(
+        len(values), -1
+    )
+
+
+def require_same_scale(loss: Loss, y: Array, predicted: Array) -> None:
+    """Refuse a target that plainly is not what the model predicts. Both are (rows, outputs)."""
+    mean, own = y.mean(axis=0), predicted.mean(axis=0)
+    gap, size = np.abs(mean - own), np.maximum(np.abs(mean), np.abs(own))
+    apart = (gap > 4 * predicted.std(axis=0)) & (gap > size / 2)
+    apart |= (gap > 0.8 * size) & (y >= 0).all(axis=0) & (own > 0)
+    if loss.aims_at_mean:
+        apart &= gap > 4 * (y - predicted).std(axis=0) / np.sqrt(len(y))
+    else:  # a quantile may lie far from the mean, but not beyond nearly every value
+        level = loss.parameter if loss.name in ("quantile", "expectile") else 0.5
+        assert level is not None
+        few = 0.04 * np.array([[level], [1 - level]]) * len(y)
+        apart &= (
+            (np.array([(y <= predicted).sum(0), (y >= predicted).sum(0)]) < few) & (few > 1)
+        ).any(axis=0)
+        apart &= np.median(y, axis=0) != 0
+    for k in np.flatnonzero(apart)[:1]:
+        raise ValueError(
+            f"y is not what the model predicts: its mean is {mean[k]:.4g}, and that of the "
+            f"predictions {own[k]:.4g}. Pass y on the scale that the model was fitted on, such as "
+            "its logarithm. For a model that was fitted with an offset, pass your own scoring."
+        )

@@ -1,0 +1,103 @@
+"""Holding a smoothing against the plain model, on one set of validation rows."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tabtta._utils.typing import Array
+from tabtta.calibration.matching import cutoff_shift, predicted_shares
+from tabtta.columns.data import LabelledData
+from tabtta.engines.smoothing import Smoothing
+from tabtta.tuning.calibrate import Basis, Calibrator, can_calibrate
+from tabtta.tuning.objective import MAX_SLOPE, Goal, Objective, Scores
+from tabtta.tuning.validation.sets import NoValidationRows, ValidationOutput, ValidationSet
+
+MIN_ROWS = 100
+MIN_MINORITY = 10
+MIN_GROUPS = 5
+# The share of the model's own loss that a better ranking may cost.
+TOLERANCE = 0.005
+# The share of rows that may cross a cut-off on balance, beyond what chance explains.
+MAX_SHIFT = 0.04
+
+
+def minority(y: Array) -> int:
+    return int(len(y) - np.bincount(y).max())
+
+
+def require_enough(target: Array, weight: Array | None) -> None:
+    target = target if weight is None else target[weight > 0]
+    if len(target) < MIN_ROWS:
+        raise NoValidationRows(f"a search needs {MIN_ROWS} rows and there are {len(target)}")
+    if target.ndim == 1 and (few := minority(target)) < MIN_MINORITY:
+        raise NoValidationRows(
+            f"a search needs {MIN_MINORITY} rows outside the largest class and there are {few}"
+        )
+
+
+class Judge:
+    def __init__(
+        self, validation: ValidationSet, data: LabelledData, goal: Goal, start: Smoothing
+    ) -> None:
+        y, weight = data.target[validation.rows], data.weight_of(validation.rows)
+        require_enough(y, weight)
+        groups = None if data.groups is None else data.units[validation.rows]
+        if groups is not None and len(np.unique(groups)) < MIN_GROUPS:
+            groups = None  # too few to measure an error by
+        self.validation, self.plain = validation, validation.predict(start.plain())
+        outputs, seed = validation.engine.outputs, start.noise.seed
+        self.objective = objective = Objective(
+            outputs, y, weight, groups, goal, seed, self.plain.raw
+        )
+
+        basis: Basis = "scores" if objective.classify or not objective.has_loss else "capped"
+        if objective.has_loss and (goal.calibrate == "labels" or goal.wants_probabilities):
+            basis = "labels" if validation.certain else "capped"
+        self.calibrator = Calibrator(validation, objective, self.plain, basis)
+        self._calibrates = bool(goal.calibrate) and can_calibrate(outputs)
+        self._keeps_cutoffs = bool(goal.calibrate) and objective.classify and basis == "scores"
+
+    def scores(self, output: ValidationOutput) -> Scores:
+        """What the search goes by, from output that is not yet calibrated."""
+        objective, calibrator = self.objective, self.calibrator
+        if objective.goal.scoring is None:
+            steepest = MAX_SLOPE if objective.classify else calibrator.steepest(output.raw)
+            return objective.scores(output, steepest)
+        if self._calibrates and output is not self.plain:
+            output = output.mapped(calibrator.fit(output))
+        return objective.scores(output)
+
+    def calibrated(
+        self, smoothing: Smoothing, output: ValidationOutput
+    ) -> Iterable[tuple[Smoothing, ValidationOutput]]:
+        """What could be deployed, best first."""
+        return (
+            self.calibrator.tries(smoothing, output) if self._calibrates else [(smoothing, output)]
+        )
+
+    def loss_change(self, output: ValidationOutput) -> float:
+        """How much the model's own loss rises, as a share of it."""
+        before, after = (self.objective.fit_as_is(each).mean() for each in (self.plain, output))
+        return float(after / before - 1) if before else 0.0
+
+    def harms(self, output: ValidationOutput) -> bool:
+        """Whether this calibrated output is worse than the plain model, or moves its cut-offs."""
+        objective = self.objective
+        if not (objective.shown(output) - objective.shown(self.plain)).mean() >= 0:
+            return True
+        by_loss = objective.goal.scoring is None and objective.has_loss
+        if by_loss and self.loss_change(output) > TOLERANCE:
+            return True
+        return self._keeps_cutoffs and self._shift(output) > MAX_SHIFT + len(objective.y) ** -0.5
+
+    def _shift(self, output: ValidationOutput) -> float:
+        outputs, share = self.objective.outputs, self.objective.share
+        raws = output.raw, self.plain.raw
+        shift = float(
+            np.abs(np.subtract(*(predicted_shares(outputs, x, share) for x in raws))).max()
+        )
+        # Out of bag, the plain scores are further apart than the whole forest's.
+        if len(outputs.classes or ()) > 2 or output.halves or outputs.main == "votes":
+            return shift
+        scores, plain = (outputs.respond(raw, outputs.main)[:, -1] for raw in raws)
+        return max(shift, cutoff_shift(scores, plain, share))

@@ -1,0 +1,64 @@
+"""Tuning a model, or fold models, on the best rows that can be had."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tabtta._utils.typing import Array
+from tabtta.columns.data import LabelledData
+from tabtta.engines.base import Engine
+from tabtta.tuning.objective import Goal
+from tabtta.tuning.search import Space
+from tabtta.tuning.tuner import Tuned, tune
+from tabtta.tuning.validation.finder import RowKind, ValidationFinder
+from tabtta.tuning.validation.sets import HeldOut, NoValidationRows, Part, ValidationSet
+
+
+@dataclass(frozen=True)
+class Tuning:
+    data: LabelledData
+    space: Space
+    goal: Goal
+    n_threads: int
+
+    def of_model(self, finder: ValidationFinder, kind: RowKind) -> Tuned:
+        model, found = finder.engine, finder.find(kind)
+        if (blocks := finder.in_blocks(found)) is not None:
+            # New rows may or may not have relatives among these, so neither case may be harmed.
+            tuned = self._on(model, blocks, guard=found)
+            return tuned if self._is_changed(tuned) else self._on(model, found, guard=blocks)
+        tuned = self._on(model, found)
+        if self._is_changed(tuned) or found.certain or not (other := finder.second_opinion()):
+            return tuned
+        return self._on(model, other)
+
+    def of_folds(self, parts: list[Part]) -> Tuned:
+        return self._on(parts[0].engine, HeldOut(self.data.table, parts, "out-of-fold rows"))
+
+    def out_of_fold(self, parts: list[Part]) -> Array:
+        """Each fold's rows from its own model, at strengths that were tuned on the other folds."""
+        outputs, table = parts[0].engine.outputs, self.data.table
+        responses = []
+        for part in parts:
+            others = [Part(each.engine, np.setdiff1d(each.rows, part.rows)) for each in parts]
+            others, smoothing = [each for each in others if len(each.rows)], self.space.start
+            if self.space.is_open and others and (self.goal.loss.is_known or self.goal.scoring):
+                try:
+                    smoothing = self.of_folds(others).smoothing
+                except NoValidationRows:
+                    smoothing = self.space.start
+            raw = HeldOut(table, [part], "rows").predict(smoothing).raw
+            response = outputs.respond(raw, outputs.main)
+            responses.append(self.goal.undo(response) if self.goal.undo else response)
+        rows = np.concatenate([part.rows for part in parts])
+        total = np.zeros((len(table), responses[0].shape[1]))
+        np.add.at(total, rows, np.concatenate(responses))
+        counts = np.bincount(rows, minlength=len(table))[:, None]
+        mean = total / np.where(counts > 0, counts, np.nan)
+        return mean[:, 0] if mean.shape[1] == 1 else mean
+
+    def _on(self, model: Engine, rows: ValidationSet, guard: ValidationSet | None = None) -> Tuned:
+        return tune(model, rows, self.data, self.space, self.goal, self.n_threads, guard)
+
+    def _is_changed(self, tuned: Tuned) -> bool:
+        return tuned.smoothing is not self.space.start
