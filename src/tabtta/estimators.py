@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from tabtta._utils.compat import FrozenEstimator
+from tabtta._utils.compat import FrozenEstimator, legacy_tags, with_tags_of
 from tabtta._utils.typing import Array
 from tabtta.columns.data import check_data
 from tabtta.columns.table import Table, is_a
@@ -300,12 +300,10 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         return "_predictor" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        if hasattr(model := self._model(), "__sklearn_tags__"):
-            inner = model.__sklearn_tags__()
-            tags.input_tags = replace(inner.input_tags, pairwise=False)
-            tags.target_tags.multi_output = inner.target_tags.multi_output and not self._classifies
-        return tags
+        return with_tags_of(super().__sklearn_tags__(), self._model(), self._classifies)
+
+    def _more_tags(self) -> Any:
+        return legacy_tags(self._model(), self._classifies)
 
     def __getstate__(self) -> dict[str, Any]:
         """The parameters, the models and the plan's versioned state; engines are built again."""

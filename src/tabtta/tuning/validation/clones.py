@@ -129,7 +129,7 @@ class Cloner:
             )
         if difference := self._difference(clone, train, test):
             raise NoValidationRows(
-                f"these are its training rows, and a copy that is fitted on them {difference}; "
+                f"a copy of the model that is fitted on these training rows {difference}; "
                 f"pass the sample_weight that it was fitted with, or {_OTHER_ROWS}"
             )
 
