@@ -2,7 +2,6 @@ import datetime
 from decimal import Decimal
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,7 +35,7 @@ def saved(tmp_path):
 
 
 def workbook(path, **sheets):
-    book = openpyxl.Workbook()
+    book = pytest.importorskip("openpyxl").Workbook()
     book.remove(book.active)
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
@@ -223,7 +222,7 @@ def test_a_workbook_with_two_tables_needs_the_sheet(tmp_path):
 
 def test_a_workbooks_percent_cells_do_not_reach_a_model_of_percent_as_fractions(tmp_path):
     path = workbook(tmp_path / "t.xlsx", rows=[["rate", "n"], [0.089, 1], [0.12, 2]])
-    book = openpyxl.load_workbook(path)
+    book = pytest.importorskip("openpyxl").load_workbook(path)
     book["rows"]["A2"].number_format = book["rows"]["A3"].number_format = "0.00%"
     book.save(path)
     of_fractions, of_percent = ({"rate": ColumnSpec("float", typical=x)} for x in (0.1, 10))
