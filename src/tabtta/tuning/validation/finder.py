@@ -1,6 +1,6 @@
 """Deciding where validation rows come from, given whatever the user handed over."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -151,7 +151,8 @@ class ValidationFinder:
                 return None
         try:
             if engine.name != "baked":
-                engine = select_engine(engine.view, engine.schema, "baked", engine.averaging)
+                one_draw = replace(engine.averaging, n_draws=1)
+                engine = select_engine(engine.view, engine.schema, "baked", one_draw)
         except ValueError:
             return None
         assert isinstance(engine, BakedEngine)

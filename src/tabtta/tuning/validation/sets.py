@@ -120,7 +120,7 @@ class OutOfBag(ValidationSet):
         key = noise.scale, noise.strengths.tobytes()
         leaves = dict(self._reached.copy()).get(key)
         if leaves is None:
-            leaves = self._engine.leaves(noise, self._words, self._offsets, self._listed)
+            leaves = self._engine.reached(noise, self._words, self._offsets, self._listed)
             self._reached.append((key, leaves))
         return leaves
 
@@ -130,7 +130,9 @@ class OutOfBag(ValidationSet):
         reached, value = self._leaves(smoothing.noise), self.engine.leaf_values(smoothing)
         sums = np.zeros((2, len(self.rows), value.shape[1]))
         for half, out in zip((slice(self._middle), slice(self._middle, None)), sums, strict=True):
-            _add_values(self._listed[half], reached[half], value, out)
+            for draw in reached:
+                _add_values(self._listed[half], draw[half], value, out)
+        sums /= len(reached)
         share = self._counts.sum(axis=0)
         found = ValidationOutput(sums.sum(0) / share, tuple(sums / self._counts), 1 - share.mean())
         calibration = smoothing.calibration
