@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
@@ -75,6 +75,10 @@ SkipUnlabelled = Annotated[
 Alpha = Annotated[Any, _strength_option("The strength of numeric noise.")]
 Beta = Annotated[Any, _strength_option("The chance that a category is redrawn.")]
 Shrinkage = Annotated[Any, _strength_option("The shrinkage of tree models; 0 turns it off.")]
+Calibrate = Annotated[
+    Literal["scores", "labels", "none"],
+    Option(help="Match the plain model's scores, which keeps cut-offs, or fit the labels."),
+]
 Include = Annotated[list[str] | None, column("Only these columns get noise.")]
 Exclude = Annotated[list[str] | None, column("These columns get no noise.")]
 Special = Annotated[

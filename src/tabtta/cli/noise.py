@@ -11,6 +11,12 @@ if TYPE_CHECKING:
 
     from tabtta.io.tables import TableFile
 
+_CALIBRATE: dict[str, dict[str, Any]] = {
+    "scores": {},
+    "labels": {"calibrate": "labels"},
+    "none": {"calibrate": False},
+}
+
 
 @dataclass(frozen=True)
 class Noise(Flags):
@@ -19,6 +25,7 @@ class Noise(Flags):
     alpha: float | str = "auto"
     beta: float | str = "auto"
     shrinkage: float | str = "auto"
+    calibrate: str = "scores"
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     special: tuple[str, ...] = ()
@@ -42,15 +49,17 @@ def noise_params(
         for name in used([column], "--special") if column else numbers:
             special.setdefault(name, []).extend(_code(code, X[name]) for code in codes.split(","))
     excluded = source.find_all(noise.exclude, "--exclude")
-    columns = {
+    given = {
         "include": used(noise.include, "--include"),
         "exclude": [spelling[name] for name in excluded if name in spelling],
         "special_values": special,
     }
     strengths = {"alpha": noise.alpha, "beta": noise.beta, "shrinkage": noise.shrinkage}
-    return {name: value for name, value in strengths.items() if value != "auto"} | {
-        name: value for name, value in columns.items() if value
-    }
+    return (
+        {name: value for name, value in strengths.items() if value != "auto"}
+        | {name: value for name, value in given.items() if value}
+        | _CALIBRATE[noise.calibrate]
+    )
 
 
 def _code(text: str, values: "pd.Series") -> str | float:
