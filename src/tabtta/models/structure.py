@@ -36,11 +36,11 @@ def frozen(model: Any) -> Any:
 
 
 def thawed(model: Any) -> Any:
-    return model.estimator if isinstance(model, FrozenEstimator) else model
+    return fold_models(model.estimator if isinstance(model, FrozenEstimator) else model)
 
 
 def members(model: Any) -> list[Any]:
-    model = fold_models(thawed(model))
+    model = thawed(model)
     return [thawed(each) for each in model] if isinstance(model, list | tuple) else [model]
 
 

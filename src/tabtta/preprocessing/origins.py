@@ -50,8 +50,6 @@ def _sums(steps: Sequence[Any], n_features: int) -> Features:
             used = {id(stage.step): stage.step for source in sources for stage in source.path}
             plain = {key for key, step in used.items() if kind_of(step).arithmetic(step)}
             if len(sources) == n_features:
-                paths = [{id(stage.step) for stage in source.path} for source in sources]
-                return [
-                    s if p and p <= plain else None for s, p in zip(sources, paths, strict=True)
-                ]
+                paths = ((s, {id(stage.step) for stage in s.path}) for s in sources)
+                return [source if path and path <= plain else None for source, path in paths]
     return [None] * n_features
