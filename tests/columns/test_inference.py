@@ -127,3 +127,10 @@ def test_a_long_column_keeps_its_ends_and_its_frequent_values():
 def test_codes_that_stand_apart_are_suspected(extra, expected):
     x = np.concatenate([np.arange(300) % 30, [30], np.repeat(extra, 10)])
     assert suspected_codes(schema_of(x[:, None]).variables[0]) == expected
+
+
+def test_a_group_that_is_held_fixed_is_still_known_as_a_group():
+    dummies = np.eye(3)[np.arange(60) % 3]
+    declared = Declared(one_hot=[("home", [0, 1, 2])], fixed={1: "excluded"})
+    schema = infer_schema(as_table(dummies), None, declared)
+    assert (schema.variables, schema.fixed_groups) == ((), (("home", (0, 1, 2)),))

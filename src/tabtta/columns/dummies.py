@@ -15,19 +15,19 @@ Group = tuple[str | None, Sequence[int]]  # a name, if it was given one, and the
 
 
 class Bits:
-    """Collects 0/1 columns, as the rows in which each is set and those in which it is frozen."""
+    """Collects 0/1 columns, as the rows in which each is set and those in which it is fixed."""
 
     def __init__(self, names: Sequence[str], weight: Array) -> None:
         self.names, self.weight = names, weight
         self._ones: dict[int, Array] = {}
-        self._frozen: dict[int, Array] = {}
+        self._fixed: dict[int, Array] = {}
         self._special: dict[int, tuple[float, ...]] = {}
         self._content: dict[int, Any] = {}  # equal for equal columns, unless they are constant
 
-    def add(self, j: int, ones: Array, frozen: Array, special: tuple[float, ...]) -> None:
-        self._ones[j], self._frozen[j], self._special[j] = ones, frozen, special
-        varies = 0 < len(ones) < len(self.weight) - len(frozen)
-        self._content[j] = (digest(ones), digest(frozen)) if varies else j
+    def add(self, j: int, ones: Array, fixed: Array, special: tuple[float, ...]) -> None:
+        self._ones[j], self._fixed[j], self._special[j] = ones, fixed, special
+        varies = 0 < len(ones) < len(self.weight) - len(fixed)
+        self._content[j] = (digest(ones), digest(fixed)) if varies else j
 
     def variables(self, declared: Sequence[Group], group: bool) -> list[Dummies]:
         """With ``group``, the columns that are not declared are grouped by the data."""
@@ -44,7 +44,7 @@ class Bits:
         alike: dict[bytes, dict[int, Array]] = defaultdict(dict)
         for j, ones in self._ones.items():
             if j not in taken:
-                alike[digest(self._frozen[j])][j] = ones
+                alike[digest(self._fixed[j])][j] = ones
         n_rows = len(self.weight)
         return [(None, g) for ones in alike.values() for g in find_groups(ones, self.names, n_rows)]
 
@@ -84,7 +84,7 @@ class Bits:
         for code, j in enumerate(distinct):
             level[self._ones[j]] = code
         for j in distinct:
-            level[self._frozen[j]] = -1
+            level[self._fixed[j]] = -1
         totals = np.bincount(level + 1, self.weight, len(distinct) + 2)[1:]
         if np.count_nonzero(totals) < 2:
             return None

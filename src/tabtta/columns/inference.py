@@ -11,7 +11,7 @@ import pandas as pd
 from tabtta._utils.typing import Array
 from tabtta.columns.dummies import Bits
 from tabtta.columns.labels import is_label
-from tabtta.columns.schema import Category, Numeric, Schema, Variable, is_frozen
+from tabtta.columns.schema import Category, Numeric, Schema, Variable, is_fixed
 from tabtta.columns.statistics import describe_numbers, digest
 from tabtta.columns.table import Column, Table
 
@@ -58,6 +58,7 @@ def infer_schema(
         found.add_numbers(j, x)
 
     variables: list[Variable] = []
+    fixed_groups = []
     for variable in sorted(found.variables(), key=lambda v: v.columns[0]):
         held = [j for j in variable.columns if j in declared.fixed]
         for j in variable.columns:
@@ -66,11 +67,15 @@ def infer_schema(
                 found.reasons[j] = f"moves only together with {columns[held[0]].name}"
         if not held:
             variables.append(variable)
+        elif len(variable.columns) > 1:
+            fixed_groups.append((variable.name, variable.columns))
     reasons = found.reasons | dict(declared.fixed)
     unchanged = tuple((columns[j].name, reasons[j]) for j in sorted(reasons))
     described = tuple(replace(c, example=found.examples.get(j)) for j, c in enumerate(columns))
     absent = declared.absent_is_missing and table.container == "sparse"
-    return Schema(described, table.container, tuple(variables), unchanged, absent)
+    return Schema(
+        described, table.container, tuple(variables), unchanged, absent, tuple(fixed_groups)
+    )
 
 
 def _commonest(table: Table, j: int) -> Any:
@@ -131,14 +136,14 @@ class _Findings:
 
     def add_numbers(self, j: int, x: Array) -> None:
         special = self._codes(j)
-        frozen = is_frozen(x, special)
-        if len(ordinary := x[~frozen]) or len(ordinary := x[np.isfinite(x)]):
+        fixed = is_fixed(x, special)
+        if len(ordinary := x[~fixed]) or len(ordinary := x[np.isfinite(x)]):
             middle = len(ordinary) // 2
             self.examples[j] = float(np.partition(ordinary, middle)[middle])
-        if self.columns[j].dtype == "integer" and (np.abs(x[~frozen]) >= _EXACT_INTEGERS).any():
+        if self.columns[j].dtype == "integer" and (np.abs(x[~fixed]) >= _EXACT_INTEGERS).any():
             self.reasons[j] = "integers too large to move exactly"
-        elif not {0, 1} & set(special) and (frozen | (x == 0) | (x == 1)).all():
-            self.bits.add(j, np.flatnonzero(x == 1), np.flatnonzero(frozen), special)
+        elif not {0, 1} & set(special) and (fixed | (x == 0) | (x == 1)).all():
+            self.bits.add(j, np.flatnonzero(x == 1), np.flatnonzero(fixed), special)
             self.reasons[j] = "constant"  # unless it ends up in a variable
         elif variable := describe_numbers(self.columns[j].name, j, x, self.weight, special):
             self._keep((digest(np.where(np.isnan(x), np.nan, x + 0.0)), special), variable)

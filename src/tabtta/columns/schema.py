@@ -15,13 +15,13 @@ from tabtta.columns.table import Column, Container, Labels, Table, places_of
 class Numeric:
     """A numeric column, or several equal ones.
 
-    Its ``m`` training values cut the line into ``2m + 1`` cells: a gap, a value, a gap, and so on.
+    Its ``m`` training values cut the line into ``2m + 1`` bins: a gap, a value, a gap, and so on.
     """
 
     name: str
     columns: tuple[int, ...]
     values: Array  # increasing
-    mass: Array  # each cell's share of the rows; no cell's is zero
+    mass: Array  # each bin's share of the rows; no bin's is zero
     std: float
     special: tuple[float, ...]
 
@@ -72,6 +72,8 @@ class Schema:
     variables: tuple[Variable, ...]
     unchanged: tuple[tuple[str, str], ...]  # name and reason
     absent_is_missing: bool = False
+    # The names and columns of the groups that would have moved together, had they not been fixed.
+    fixed_groups: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -86,12 +88,15 @@ class Schema:
         return np.array([isinstance(variable, Numeric) for variable in self.variables], bool)
 
 
-def is_frozen(x: Array, special: tuple[float, ...]) -> Array:
+def is_fixed(x: Array, special: tuple[float, ...]) -> Array:
     """Which numbers never move."""
-    frozen: Array = ~np.isfinite(x)
+    fixed: Array = ~np.isfinite(x)
     for code in special:
-        frozen |= x == code
-    return frozen
+        fixed |= x == code
+    return fixed
+
+
+is_frozen = is_fixed  # until its last caller has moved
 
 
 def align(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from tabtta._utils.typing import Array
-from tabtta.columns.schema import Numeric, is_frozen
+from tabtta.columns.schema import Numeric, is_fixed
 
 MAX_VALUES = 1024
 # The share of the rank line that is set aside, evenly, for values not seen at fit.
@@ -17,7 +17,7 @@ def describe_numbers(
     name: str, column: int, x: Array, weight: Array, special: tuple[float, ...]
 ) -> Numeric | None:
     """The column's distribution, or None if it has fewer than two ordinary values."""
-    ordinary = ~is_frozen(x, special)
+    ordinary = ~is_fixed(x, special)
     values, place = np.unique(x[ordinary] + 0.0, return_inverse=True)
     if len(values) < 2:
         return None
@@ -26,9 +26,9 @@ def describe_numbers(
     std = size * float(np.sqrt(np.cov(values / size, aweights=share, ddof=0)))
 
     kept = _thin(share)
-    cell = 2 * np.searchsorted(kept, np.arange(len(values)))
-    cell[kept] += 1
-    mass = np.bincount(cell, share, 2 * len(kept) + 1) * (1 - UNSEEN_SHARE)
+    bins = 2 * np.searchsorted(kept, np.arange(len(values)))
+    bins[kept] += 1
+    mass = np.bincount(bins, share, 2 * len(kept) + 1) * (1 - UNSEEN_SHARE)
     mass[::2] += UNSEEN_SHARE / (len(kept) + 1)
     # Seven digits keep a plan short, and make sums taken in another order agree.
     digits = 10.0 ** np.minimum(6 - np.floor(np.log10(mass + 1e-300)), 22)
