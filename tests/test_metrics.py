@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 from sklearn import metrics as reference
 
+from tabtta.evaluation.diagnostics import calibration
 from tabtta.evaluation.outputs import Target
-from tabtta.evaluation.scoring import Predictions, calibration, estimate
+from tabtta.evaluation.scoring import Predictions, estimate
 from tabtta.metrics import METRICS
 
 
@@ -37,6 +38,15 @@ def test_weighted_classification_metrics_match_scikit_learn(n_classes):
     assert {m: METRICS[m].measure(y, p, w).value for m in expected} == pytest.approx(expected)
 
 
+def test_ks_is_the_largest_gap_between_the_classes():
+    y, p, _ = classified(2)
+    repeats = 1 + np.arange(len(y)) % 3
+    by_class = (np.repeat(p[y == k, 1], repeats[y == k]) for k in (0, 1))
+    expected = stats.ks_2samp(*by_class).statistic
+    assert METRICS["ks"].measure(y, p, repeats).value == pytest.approx(expected)
+    assert METRICS["ks"].measure(1 - y, p, repeats).value == pytest.approx(expected)
+
+
 def test_weighted_regression_metrics_match_scikit_learn():
     y, p, w = regressed()
     expected = {
@@ -48,7 +58,7 @@ def test_weighted_regression_metrics_match_scikit_learn():
 
 @pytest.mark.parametrize("name", METRICS)
 def test_a_rows_influence_is_the_derivative_by_its_weight(name):
-    y, p, w = regressed() if name in ("r2", "rmse") else classified(3)
+    y, p, w = regressed() if name in ("r2", "rmse") else classified(2 if name == "ks" else 3)
     measure = METRICS[name].measure
     found = measure(y, p, w)
     for row in range(10):
@@ -79,7 +89,7 @@ def draw(rng, n, regression, cluster_size=1):
     return Predictions(y, outputs, rng.uniform(0.2, 2, size=n), clusters)
 
 
-@pytest.mark.parametrize("name", ["auc", "log_loss", "brier", "accuracy", "r2", "rmse"])
+@pytest.mark.parametrize("name", ["auc", "ks", "log_loss", "brier", "accuracy", "r2", "rmse"])
 @pytest.mark.parametrize(("n_folds", "cluster_size"), [(1, 1), (3, 1), (1, 5)])
 def test_intervals_cover_the_true_gain_95_times_in_100(name, n_folds, cluster_size):
     rng = np.random.default_rng(1)

@@ -5,11 +5,12 @@ difference between two models on the same rows is the sum of the differences of 
 gives a paired interval with no resampling. For AUC this is DeLong's method.
 
 `y` holds class positions with outputs of shape (rows, classes), or both are (rows, targets).
+Decisions are class positions too.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -27,6 +28,7 @@ class Metric:
     label: str
     sign: int  # 1 where higher is better, -1 for a loss
     measure: Callable[[Array, Array, Array], Measured | None]  # None where it is undefined
+    reads: Literal["outputs", "decisions", "losses"] = "outputs"
 
 
 def half_width(influence: Array, clusters: Array) -> float | None:
@@ -77,6 +79,22 @@ def _gini(y: Array, output: Array, weight: Array) -> Measured | None:
     return None if auc is None else Measured(2 * auc.value - 1, 2 * auc.influence)
 
 
+def _ks(y: Array, output: Array, weight: Array) -> Measured | None:
+    """The largest gap between the two classes' shares above a cut-off.
+
+    The gap is flat in the cut-off where it is largest, so the influences take that as fixed.
+    """
+    ups, downs = weight * (y == 1), weight * (y != 1)
+    if not ups.any() or not downs.any():
+        return None
+    rank = np.unique(output[:, 1], return_inverse=True)[1]
+    gaps = np.bincount(rank, downs / downs.sum() - ups / ups.sum()).cumsum()
+    widest = np.abs(gaps).argmax()
+    of_ups, of_downs = (_mean(1.0 * (rank > widest), mass) for mass in (ups, downs))
+    influence = np.sign(gaps[widest]) * (of_ups.influence - of_downs.influence)
+    return Measured(abs(of_ups.value - of_downs.value), influence)
+
+
 def _log_loss(y: Array, output: Array, weight: Array) -> Measured:
     chance = output[np.arange(len(y)), y]
     return _mean(-np.log(np.maximum(chance, np.finfo(float).eps)), weight)
@@ -88,7 +106,8 @@ def _brier(y: Array, output: Array, weight: Array) -> Measured:
 
 
 def _accuracy(y: Array, output: Array, weight: Array) -> Measured:
-    return _mean((output.argmax(axis=1) == y).astype(float), weight)
+    decided = output if output.ndim == 1 else output.argmax(axis=1)
+    return _mean(1.0 * (decided == y), weight)
 
 
 def _rmse(y: Array, output: Array, weight: Array) -> Measured | None:
@@ -114,12 +133,36 @@ def _r2(y: Array, output: Array, weight: Array) -> Measured | None:
 METRICS = {
     "auc": Metric("AUC", 1, _auc),
     "gini": Metric("Gini", 1, _gini),
+    "ks": Metric("KS", 1, _ks),
     "log_loss": Metric("log-loss", -1, _log_loss),
     "brier": Metric("Brier", -1, _brier),
-    "accuracy": Metric("accuracy", 1, _accuracy),
+    "accuracy": Metric("accuracy", 1, _accuracy, "decisions"),
     "r2": Metric("R²", 1, _r2),
     "rmse": Metric("RMSE", -1, _rmse),
 }
+
+
+def class_metrics(position: int) -> dict[str, Metric]:
+    """The precision and the recall of one class."""
+
+    def share_among(hit: Array, among: Array, weight: Array) -> Measured | None:
+        weight = weight * (among == position)
+        return _mean(1.0 * (hit == position), weight) if weight.any() else None
+
+    return {
+        "precision": Metric("precision", 1, share_among, "decisions"),
+        "recall": Metric("recall", 1, lambda y, d, weight: share_among(d, y, weight), "decisions"),
+    }
+
+
+def mean_loss(label: str) -> Metric:
+    """The mean of losses that are given for each row."""
+
+    def measure(y: Array, losses: Array, weight: Array) -> Measured | None:
+        losses = np.where(weight > 0, losses, 0)
+        return _mean(losses, weight) if np.isfinite(losses).all() else None
+
+    return Metric(label, -1, measure, "losses")
 
 
 def metric_label(metric: str) -> str:

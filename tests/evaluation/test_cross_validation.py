@@ -8,7 +8,6 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold
@@ -17,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import tabtta
+from tabtta._utils.compat import FrozenEstimator
 from tabtta.evaluation import evaluate, make_model
 
 FIXED = {"alpha": 0.2, "beta": 0.1}
@@ -156,7 +156,7 @@ def test_every_container_gives_the_same_report():
 
 def test_a_model_without_probabilities_gets_no_losses():
     found = evaluate(LinearSVC(), *numbers(), cv=3, tta=FIXED).to_frame()
-    assert set(found["metric"]) == {"auc", "gini", "accuracy"}
+    assert set(found["metric"]) == {"auc", "gini", "ks", "accuracy", "precision", "recall"}
     assert found.query("metric == 'auc'")["value"].min() > 0.7
 
 

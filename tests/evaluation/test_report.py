@@ -72,6 +72,11 @@ def test_the_verdict_claims_only_what_the_interval_shows(gain, half, words):
     assert words in report(gain=gain, half=half).verdict
 
 
+@pytest.mark.parametrize(("gain", "verb"), [(0.01, "improves"), (-0.01, "worsens")])
+def test_a_gain_in_a_loss_is_not_called_a_rise(gain, verb):
+    assert f"{verb} Huber loss by 0.0100" in report(gain=gain, metric="Huber loss").verdict
+
+
 def test_many_tables_get_wins_losses_and_a_mean_gain():
     assert "on 1 of 3 tables and worsens it on 1, for a mean gain of +0.0100" in many().verdict
     assert re.search(r"tuned TTA +AUC +1 of 3 +1 +\+0.0100", str(many()))

@@ -95,7 +95,7 @@ def test_the_tuning_report_repeats_the_wrappers_own_estimate(tta, tmp_path):
     for curve in report.tables[0].calibration:
         assert curve.observed[0] < 0.3 < 0.6 < curve.observed[-1]
     report.save(tmp_path)
-    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<img") == 2
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<img") == 3
 
 
 def test_the_tuning_report_claims_no_gain_without_a_search(tmp_path):

@@ -18,6 +18,7 @@ from tabtta.columns.table import Table, as_table
 
 MAX_COLUMNS = 50_000
 MAX_FOLDS = 1000
+PLAIN_LABELS = ([0, 1], [-1, 1])  # which leave no doubt about the positive class
 _MOST_FRACTIONAL_CLASSES = 20
 
 
@@ -190,7 +191,7 @@ def positive_position(
     labels = list(() if classes is None else classes)
     if positive is None:
         # By sorted order, "good" would be taken for the bad outcome.
-        if cutoff is not None and labels not in ([], [0, 1], [-1, 1]):
+        if cutoff is not None and labels and labels not in PLAIN_LABELS:
             raise ValueError(f"A cutoff needs positive to name its class, one of {labels}.")
         return 1 if len(labels) == 2 else None
     if not labels:

@@ -10,15 +10,16 @@ import numpy as np
 from joblib import effective_n_jobs, parallel_config
 from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
+from tabtta._utils.compat import FrozenEstimator
 from tabtta._utils.typing import Array
-from tabtta.columns.data import LabelledData, check_data, positive_position
+from tabtta.columns.data import LabelledData, check_data
 from tabtta.columns.table import as_table
 from tabtta.evaluation import provenance
 from tabtta.evaluation.checkpoints import Checkpoints
+from tabtta.evaluation.diagnostics import diagnose
 from tabtta.evaluation.fold import Experiment, FoldResult, run_fold
 from tabtta.evaluation.models import (
     LINEAR_TASKS,
@@ -31,7 +32,7 @@ from tabtta.evaluation.models import (
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.report import Report
 from tabtta.evaluation.report.results import Segment, TableResult
-from tabtta.evaluation.scoring import Predictions, calibration, decisions_changed, score_all
+from tabtta.evaluation.scoring import Predictions, decisions_changed, metrics_of, score_all
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.models.refit import last_step, unfitted_copy
 from tabtta.models.threads import within_threads
@@ -80,7 +81,7 @@ def evaluate(
     time : array, optional
         Numbers or dates. Folds then train on earlier rows only, and so does their tuning.
     positive : label, optional
-        Which class the calibration plot shows. No metric depends on it.
+        The bad outcome, for precision, recall and the charts: by default 1, or the rarer of two.
     rivals : bool
         Also score shrinkage alone, a retrained forest and the recalibrated model.
     keep_duplicates_together : bool
@@ -103,27 +104,31 @@ def evaluate(
     X = X.tocsr() if sparse.issparse(X) else X
     rows = check_data(X, y, sample_weight, groups, time, classify=task == "classification")
     classes = _classes(rows.y) if task == "classification" else np.empty(0)
-    shown_class = positive_position(classes.tolist(), positive)
+    shown_class = Target(classes).positive(positive, Target(classes).encode(rows.y))
     if named:
         rows = replace(rows, table=as_table(rows.table.to_pandas()))
     model = make_model(estimator, rows.X, task) if named else unfitted_copy(estimator)
     target = Target.of(model, classes)
     splitter = Splitter(task == "classification", keep_duplicates_together, random_state)
-    experiment = Experiment(model, target, splitter, _wrap_parameters(tta, rows), rivals, named)
+    experiment = Experiment(
+        model, target, splitter, _wrap_parameters(tta, rows), rivals, named, shown_class
+    )
     splits = splitter.outer(rows, cv)
     data = provenance.fingerprint(rows)
     store = None if checkpoint is None else Checkpoints(checkpoint, experiment, data)
     results = _run_folds(experiment, rows, splits, n_jobs, store, progress)
 
     # A row that a splitter scores twice is still one draw.
-    truth, clusters = target.encode(rows.y), rows.units
+    truth, weight, clusters = target.encode(rows.y), rows.weight_or_ones, rows.units
     folds = [
-        Predictions(truth[test], result.outputs, rows.weight_or_ones[test], clusters[test])
-        for (_, test), result in zip(splits, results, strict=True)
+        Predictions(truth[test], r.outputs, weight[test], clusters[test], r.decisions, r.losses)
+        for (_, test), r in zip(splits, results, strict=True)
     ]
     pooled = Predictions.concat(folds)
-    curves, subject = calibration(pooled, target, shown_class)
-    scores = score_all(pooled, target, folds)
+    # A search over objectives may give the folds different losses.
+    own_loss = results[0].own_loss if len({r.own_loss for r in results}) == 1 else None
+    metrics = metrics_of(target, shown_class, own_loss)
+    scores = score_all(pooled, metrics, folds)
     kind = "folds" if time is None else "forward folds"
     settings = {
         **provenance.describe_model(model),
@@ -143,14 +148,16 @@ def evaluate(
         name=str(name),
         kind="cross-validation",
         description=f"{len(rows):,} rows, {rows.X.shape[1]:,} columns, {len(splits)} {kind}",
-        metric=target.metrics[0],
-        overall=Segment(None, len(pooled.y), scores, decisions_changed(pooled, target)),
+        metric=next(iter(metrics)),
+        overall=Segment(None, len(pooled.y), scores, decisions_changed(pooled)),
         settings=settings,
         versions=provenance.versions(model),
-        calibration=curves,
-        calibration_of=subject,
         folds=tuple(result.choice for result in results),
         notes=notes,
+        own_loss=own_loss,
+        responses=results[0].responses,
+        monotone=results[0].monotone,
+        **diagnose(pooled, target, shown_class, folds),
     )
     return Report((table,))
 
@@ -181,8 +188,10 @@ def _run_folds(
     return [done[k] for k in range(len(splits))]
 
 
-def _numbered_fold(k: int, *fold: Any) -> tuple[int, FoldResult]:
-    return k, run_fold(*fold)
+def _numbered_fold(
+    k: int, experiment: Experiment, rows: LabelledData, split: Split
+) -> tuple[int, FoldResult]:
+    return k, run_fold(experiment, rows, split, first=k == 0)
 
 
 def _fold_within(

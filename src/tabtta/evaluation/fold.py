@@ -1,5 +1,6 @@
 """One fold of the comparison: fit on its training rows, and predict the others by each method."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,9 @@ from tabtta.columns.data import LabelledData
 from tabtta.columns.table import as_table
 from tabtta.estimators import wrap
 from tabtta.evaluation.outputs import Target
-from tabtta.evaluation.report.results import FoldChoice
+from tabtta.evaluation.own_loss import OwnLoss
+from tabtta.evaluation.report.results import FoldChoice, MonotoneCheck, Response
+from tabtta.evaluation.response import check_monotone, leading_responses
 from tabtta.evaluation.rivals import (
     fit_clone,
     fit_recalibration,
@@ -40,29 +43,53 @@ class Experiment:
     tta: dict[str, Any]
     rivals: bool
     number_classes: bool  # XGBoost takes only the labels 0, 1, 2 and so on
+    positive: int | None
 
 
 @dataclass(frozen=True)
 class FoldResult:
-    outputs: dict[str, Array]  # by method, on the scored rows
+    """The arrays are by method, on the scored rows, as in `Predictions`."""
+
+    outputs: dict[str, Array]
+    decisions: dict[str, Array]
+    losses: dict[str, Array]
+    own_loss: str | None
     choice: FoldChoice
+    responses: tuple[Response, ...]
+    monotone: tuple[MonotoneCheck, ...]
 
 
-def run_fold(experiment: Experiment, rows: LabelledData, split: Split) -> FoldResult:
-    train, X_test = rows.take(split[0]), rows.take(split[1]).X
-    everything = experiment.target
-    if everything.is_regression:
-        return _compare(experiment, train, X_test)
-    seen, numbers = np.unique(train.y, return_inverse=True)
-    if experiment.number_classes:
-        train = replace(train, labels=numbers)
-    local = replace(everything, classes=np.unique(train.y))
-    result = _compare(replace(experiment, target=local), train, X_test)
-    outputs = {method: everything.widen(output, seen) for method, output in result.outputs.items()}
-    return replace(result, outputs=outputs)
+def run_fold(experiment: Experiment, rows: LabelledData, split: Split, first: bool) -> FoldResult:
+    """Only the first fold's wrapper has its responses drawn, and its constraints checked."""
+    train, test = rows.take(split[0]), rows.take(split[1])
+    everything = target = experiment.target
+    positive = experiment.positive
+    if not everything.is_regression:
+        seen, numbers = np.unique(train.y, return_inverse=True)
+        places = everything.encode(seen)
+        positive = places.tolist().index(positive) if positive in places else None
+        if experiment.number_classes:
+            train = replace(train, labels=numbers)
+        target = replace(everything, classes=np.unique(train.y))
+    tta, outputs, decisions, leaf_size = _compare(replace(experiment, target=target), train, test.X)
+    own = OwnLoss.of(tta, target.encode(train.y))
+    if not everything.is_regression:
+        outputs = {method: everything.widen(output, seen) for method, output in outputs.items()}
+        decisions = {method: places[decided] for method, decided in decisions.items()}
+        own = own.among(places, len(everything.classes))
+    scored = {method: output for method, output in outputs.items() if method != "recalibrated"}
+    losses = own.per_row(everything.encode(test.y), scored, test.weight_or_ones)
+    labels = () if everything.is_regression else seen
+    responses = leading_responses(tta, test.X, positive, labels) if first else ()
+    monotone = check_monotone(tta, test.X) if first else ()
+    choice = FoldChoice.of(tta.summary(), leaf_size)
+    return FoldResult(outputs, decisions, losses, own.name, choice, responses, monotone)
 
 
-def _compare(experiment: Experiment, train: LabelledData, X_test: Any) -> FoldResult:
+def _compare(
+    experiment: Experiment, train: LabelledData, X_test: Any
+) -> tuple[Any, dict[str, Array], dict[str, Array], float | None]:
+    """The wrapper, each method's outputs and decisions, and the retrained forest's leaf size."""
     target, params = experiment.target, dict(experiment.tta)
     inner = partial(experiment.splitter.inner, train, params.get("cv", 5))
     if train.time is not None:
@@ -82,17 +109,26 @@ def _compare(experiment: Experiment, train: LabelledData, X_test: Any) -> FoldRe
         return wrap(model, train.X, train.y, **settings)
 
     tta = tune()
-    outputs = {
-        "plain": target.predict(model, X_test),
-        "article": article_protocol(model, target, train, X_test),
-        "tta": target.predict(tta, X_test),
-    }
+    outputs: dict[str, Array] = {}
+    decisions: dict[str, Array] = {}
+
+    def add(method: str, predict: Callable[[Target], Array]) -> None:
+        outputs[method] = predict(target)
+        if not target.is_regression:
+            decisions[method] = target.decide(tta._fitted().plan.outputs, outputs[method], predict)
+
+    def add_model(method: str, fitted: Any) -> None:
+        add(method, lambda wanted: wanted.predict(fitted, X_test))
+
+    add_model("plain", model)
+    add("article", lambda wanted: article_protocol(model, wanted, train, X_test))
+    add_model("tta", tta)
     leaf_size = None
     if experiment.rivals and is_forest(model):
         if tta.engine_ != "sampled":  # only trees that were read can be shrunk
             can_search = train.time is None or isinstance(params.get("cv"), list)
             shrunk = tune(alpha=0, beta=0, shrinkage="search" if can_search else 0)
-            outputs["shrinkage"] = target.predict(shrunk, X_test)
+            add_model("shrinkage", shrunk)
         # Out-of-bag rows share their groups and their periods with rows in the bag.
         splits = None if train.groups is None and train.time is None else inner()
         best = retrain_forest(
@@ -103,16 +139,16 @@ def _compare(experiment: Experiment, train: LabelledData, X_test: Any) -> FoldRe
             splits=splits,
             keep_duplicates_together=experiment.splitter.keep_duplicates_together,
         )
-        outputs["retrained"] = outputs["plain"] if best is model else target.predict(best, X_test)
+        add_model("retrained", best)
         leaf_size = pipelines.split(best)[1].min_samples_leaf
     if experiment.rivals and target.has_losses:
         outputs["recalibrated"] = outputs["plain"]
-        if honest := _honest_predictions(tta, model, train, target, inner):
-            outputs["recalibrated"] = fit_recalibration(target, *honest)(outputs["plain"])
-    return FoldResult(outputs, FoldChoice.of(tta.summary(), leaf_size))
+        if validation := _validation_predictions(tta, model, train, target, inner):
+            outputs["recalibrated"] = fit_recalibration(target, *validation)(outputs["plain"])
+    return tta, outputs, decisions, leaf_size
 
 
-def _honest_predictions(
+def _validation_predictions(
     tta: Any, model: Any, train: LabelledData, target: Target, inner: "partial[list[Split]]"
 ) -> tuple[Array, Array, Array] | None:
     """Truth, plain outputs and weights on training rows, from the search if there was one."""

@@ -47,7 +47,8 @@ class ScaledMLPRegressor(MLPRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         scaler = StandardScaler()
         scaled = scaler.fit_transform(np.reshape(np.asarray(y), (len(y), -1)))
-        super().fit(X, scaled.reshape(np.shape(y)), sample_weight)
+        weights = () if sample_weight is None else (sample_weight,)  # older releases take none
+        super().fit(X, scaled.reshape(np.shape(y)), *weights)
         # The last layer is linear, so it can give the target's own units.
         self.coefs_[-1] = self.coefs_[-1] * scaler.scale_
         self.intercepts_[-1] = self.intercepts_[-1] * scaler.scale_ + scaler.mean_

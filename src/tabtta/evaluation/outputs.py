@@ -1,13 +1,14 @@
 """A model's predictions in the one shape that the metrics take."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from tabtta._utils.typing import Array
-from tabtta.columns.data import class_positions
-from tabtta.models.outputs import as_columns
+from tabtta.columns.data import PLAIN_LABELS, class_positions, positive_position
+from tabtta.models.outputs import Outputs, as_columns
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,15 @@ class Target:
             if hasattr(model, "decision_function"):
                 return cls(np.asarray(classes), "decision_function")
         return cls(np.asarray(classes))
+
+    @classmethod
+    def of_wrapper(cls, tta: Any) -> Self:
+        if not hasattr(tta, "schema_"):
+            raise TypeError(
+                f"tta is a {type(tta).__name__} that is not a fitted wrapper; pass what "
+                "tabtta.wrap returns."
+            )
+        return cls.of(tta, getattr(tta, "classes_", ()))
 
     @property
     def is_regression(self) -> bool:
@@ -44,9 +54,10 @@ class Target:
         """The metrics that apply, with the headline first."""
         if self.is_regression:
             return ("r2", "rmse")
+        ranking = ("auc", "gini", "ks")[: 3 if len(self.classes) == 2 else 2]
         return {
-            "predict_proba": ("auc", "gini", "log_loss", "brier", "accuracy"),
-            "decision_function": ("auc", "gini", "accuracy"),
+            "predict_proba": (*ranking, "log_loss", "brier", "accuracy"),
+            "decision_function": (*ranking, "accuracy"),
             "predict": ("accuracy",),
         }[self.method]
 
@@ -59,6 +70,28 @@ class Target:
     def predict(self, model: Any, X: Any) -> Array:
         """The model's output, with a column for each class or target."""
         return self.align(getattr(model, self.method)(X), model)
+
+    def positive(self, named: Any, y: Array | None, cutoff: float | None = None) -> int | None:
+        """The class that a report follows. Of two with names, by default the rarer in `y`."""
+        labels = self.classes.tolist()
+        position = positive_position(labels, named, cutoff)
+        if named is None and y is not None and len(labels) == 2 and labels not in PLAIN_LABELS:
+            return int(2 * y.sum() <= len(y))
+        return position
+
+    def decide(self, rule: Outputs, output: Array, predict: Callable[["Target"], Array]) -> Array:
+        """Class positions by the model's own rule.
+
+        Where that does not follow from `output`, `predict` is asked for a target of labels.
+        """
+        if self.decides(rule):
+            return rule.decide(output)
+        return np.asarray(predict(replace(self, method="predict")).argmax(axis=1))
+
+    def decides(self, rule: Outputs) -> bool:
+        """Whether the model's classes follow from this output."""
+        methods = {"probability": "predict_proba", "score": "decision_function", "votes": "predict"}
+        return methods.get(rule.decided_by) == self.method
 
     def align(self, predicted: Any, model: Any) -> Array:
         if self.is_regression:

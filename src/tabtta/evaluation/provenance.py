@@ -11,6 +11,7 @@ import pandas as pd
 import tabtta
 from tabtta.columns.data import LabelledData
 from tabtta.evaluation.tuned_lightgbm import CANDIDATES, TunedLightGBM
+from tabtta.libraries import library_of
 from tabtta.preprocessing import pipelines
 
 
@@ -20,7 +21,8 @@ def versions(model: Any) -> dict[str, str]:
     model = model.estimator if isinstance(model, TunedLightGBM) else model
     found = {"tabtta": tabtta.__version__, "Python": platform.python_version()}
     found |= {name: version(name) for name in ("scikit-learn", "numpy", "scipy", "pandas", "numba")}
-    library = pipelines.library(pipelines.split(model)[1])
+    final = pipelines.split(model)[1]
+    library = library_of(final).package or type(final).__module__.partition(".")[0]
     if library != "sklearn" and hasattr(sys.modules.get(library), "__version__"):
         found[library] = str(sys.modules[library].__version__)
     return found

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 from sklearn import ensemble
 from sklearn.base import is_classifier
-from sklearn.utils import check_array
 
 from tabtta._utils.typing import Array
 from tabtta.columns.data import LabelledData, check_data
@@ -57,8 +56,8 @@ def retrain_forest(
 
     `model` is a forest, or a Pipeline that ends in one, fitted on exactly these rows. It stands
     for its own leaf size, and is returned if no other is better. The scores are out-of-bag where
-    that is honest and no `splits` are given, and else cross-validated. `fit` supplies the forest
-    for a leaf size, from a cache for example.
+    that leaks nothing and no `splits` are given, and else cross-validated. `fit` supplies the
+    forest for a leaf size, from a cache for example.
     """
     if not is_forest(model):
         raise TypeError(f"model is a {type(model).__name__}; pass a scikit-learn forest.")
@@ -78,7 +77,7 @@ def retrain_forest(
         measured = metric.measure(truth, output, weight) if weight.any() else None
         return -np.inf if measured is None else measured.value
 
-    if splits is None and _out_of_bag_is_honest(model, rows.X, keep_duplicates_together):
+    if splits is None and _out_of_bag_is_unseen(model, rows.X, keep_duplicates_together):
         return max(map(refit, sizes), key=lambda fitted: score(*_out_of_bag(fitted, rows.X)))
     folds = (
         Splitter(classifies, keep_duplicates_together, 0).inner(rows, 5)
@@ -105,7 +104,7 @@ def out_of_fold(
 def fit_recalibration(
     target: Target, y: Array, output: Array, weight: Array
 ) -> Callable[[Array], Array]:
-    """Fit a map from honest outputs to the truth.
+    """Fit a map from validation outputs to the truth.
 
     It is a line for each regression target, and softmax(a log p + b) for classes, which for two
     classes is Platt's scaling.
@@ -135,7 +134,7 @@ def fit_recalibration(
     return lambda new: special.softmax((1 + best[0]) * np.log(new + floor) + best[1:], axis=1)
 
 
-def _out_of_bag_is_honest(model: Any, X: Any, keep_duplicates_together: bool) -> bool:
+def _out_of_bag_is_unseen(model: Any, X: Any, keep_duplicates_together: bool) -> bool:
     steps, forest = pipelines.split(model)
     resampled = any(hasattr(part, "fit_resample") for part in model.get_params().values())
     if not forest.bootstrap or resampled or pipelines.uses_labels(steps):
@@ -150,12 +149,9 @@ def _out_of_bag_is_honest(model: Any, X: Any, keep_duplicates_together: bool) ->
 def _out_of_bag(model: Any, X: Any) -> tuple[Array, Array]:
     """The rows that some tree has not seen, and the mean output of those trees."""
     steps, forest = pipelines.split(model)
-    encoded = check_array(
-        pipelines.transform(steps, X),
-        accept_sparse="csr",
-        dtype=np.float32,
-        ensure_all_finite="allow-nan",
-    )
+    encoded = pipelines.transform(steps, X)
+    encoded = encoded.tocsr() if sparse.issparse(encoded) else pipelines.dense(encoded)
+    encoded = encoded.astype(np.float32)
     classifies = is_classifier(forest)
     total = np.zeros((encoded.shape[0], forest.n_classes_ if classifies else forest.n_outputs_))
     trees = np.zeros(len(total))

@@ -1,17 +1,18 @@
 """From the predictions of several methods on the same rows to the figures of a report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from tabtta._utils.typing import Array
 from tabtta.evaluation.outputs import Target
-from tabtta.evaluation.report.results import Calibration, Estimate, Score
-from tabtta.metrics import METRICS, Metric, half_width
+from tabtta.evaluation.report.results import Estimate, Score
+from tabtta.metrics import METRICS, Metric, class_metrics, half_width, mean_loss
 from tabtta.models.outputs import as_columns
 
+BY_METHOD = ("outputs", "decisions", "losses")
 _LOSSES = ("log_loss", "brier", "r2", "rmse")
 # Engines and libraries sum in different orders, and that must not count as a win or a loss.
 _ROUNDING = 1e-9
@@ -25,29 +26,42 @@ class Predictions:
     outputs: dict[str, Array]
     weight: Array
     clusters: Array  # rows with the same code are not independent
+    decisions: dict[str, Array] = field(default_factory=dict)  # by the model's own rule
+    losses: dict[str, Array] = field(default_factory=dict)  # its own, if no other metric is that
 
     def take(self, index: Array) -> Self:
-        outputs = {method: output[index] for method, output in self.outputs.items()}
-        return type(self)(self.y[index], outputs, self.weight[index], self.clusters[index])
+        outputs, decisions, losses = (
+            {method: values[index] for method, values in getattr(self, name).items()}
+            for name in BY_METHOD
+        )
+        rows = self.y[index], outputs, self.weight[index], self.clusters[index]
+        return type(self)(*rows, decisions, losses)
 
     @classmethod
     def from_search(cls, tta: Any, target: Target) -> Self:
-        """The honest predictions that a wrapper was tuned on."""
-        found = tta.tuning_predictions_
+        """The validation predictions that a wrapper was tuned on."""
+        found, rule = tta.tuning_predictions_, tta._fitted().plan.outputs
         y = as_columns(found.y) if target.is_regression else np.asarray(found.y)
         outputs = {"plain": as_columns(found.plain), "tta": as_columns(found.tta)}
+        if target.method == "decision_function":
+            outputs = {method: target.align(output, tta) for method, output in outputs.items()}
         weight = np.ones(len(y)) if found.weight is None else found.weight
-        return cls(y, outputs, weight, np.arange(len(y)))
+        decisions = {
+            m: rule.decide(output) for m, output in outputs.items() if target.decides(rule)
+        }
+        return cls(y, outputs, weight, np.arange(len(y)), decisions)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
-        shared = [m for m in parts[0].outputs if all(m in part.outputs for part in parts)]
-        return cls(
-            np.concatenate([part.y for part in parts]),
-            {m: np.concatenate([part.outputs[m] for part in parts]) for m in shared},
-            np.concatenate([part.weight for part in parts]),
-            np.concatenate([part.clusters for part in parts]),
+        y, weight, clusters = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("y", "weight", "clusters")
         )
+        outputs, decisions, losses = (
+            {m: np.concatenate([d[m] for d in each]) for m in each[0] if all(m in d for d in each)}
+            for each in ([getattr(part, name) for part in parts] for name in BY_METHOD)
+        )
+        return cls(y, outputs, weight, clusters, decisions, losses)
 
 
 def estimate(parts: Sequence[Predictions], method: str, metric: Metric) -> Estimate:
@@ -56,8 +70,8 @@ def estimate(parts: Sequence[Predictions], method: str, metric: Metric) -> Estim
     for part in parts:
         if not part.weight.any():
             continue
-        plain = metric.measure(part.y, part.outputs["plain"], part.weight)
-        other = metric.measure(part.y, part.outputs[method], part.weight)
+        given = getattr(part, metric.reads)
+        plain, other = (metric.measure(part.y, given[m], part.weight) for m in ("plain", method))
         if plain is not None and other is not None:
             values.append(other.value)
             gains.append(metric.sign * (other.value - plain.value))
@@ -78,20 +92,24 @@ def estimate(parts: Sequence[Predictions], method: str, metric: Metric) -> Estim
     return Estimate(value, gain, gain - half, gain + half)
 
 
+def metrics_of(target: Target, positive: int | None, own_loss: str | None) -> dict[str, Metric]:
+    """The metrics that apply, with the headline first: for a regressor, its own loss."""
+    metrics = {name: METRICS[name] for name in target.metrics}
+    if own_loss is not None and own_loss not in metrics:
+        own = {own_loss: mean_loss(own_loss)}
+        metrics = own | metrics if target.is_regression else metrics | own
+    return metrics if positive is None else metrics | class_metrics(positive)
+
+
 def score_all(
-    pooled: Predictions, target: Target, folds: Sequence[Predictions] = ()
+    pooled: Predictions, metrics: dict[str, Metric], folds: Sequence[Predictions] = ()
 ) -> tuple[Score, ...]:
-    """Score every method by every metric that applies."""
+    """Score every method by every metric that applies to it."""
     return tuple(
-        Score(
-            method,
-            name,
-            estimate([pooled], method, METRICS[name]),
-            estimate(folds, method, METRICS[name]),
-        )
+        Score(method, name, estimate([pooled], method, metric), estimate(folds, method, metric))
         for method in pooled.outputs
-        for name in target.metrics
-        if method != "recalibrated" or name in _LOSSES
+        for name, metric in metrics.items()
+        if method in getattr(pooled, metric.reads) and (method != "recalibrated" or name in _LOSSES)
     )
 
 
@@ -99,37 +117,9 @@ def weighted_share(chosen: Array, weight: Array) -> float | None:
     return float(weight @ chosen / weight.sum()) if weight.any() else None
 
 
-def decisions_changed(predictions: Predictions, target: Target) -> float | None:
-    """The share of rows whose most likely class differs between TTA and the plain model."""
-    if target.is_regression:
+def decisions_changed(predictions: Predictions) -> float | None:
+    """The share of rows whose class differs between TTA and the plain model."""
+    if not predictions.decisions:
         return None
-    plain, tta = (predictions.outputs[method].argmax(axis=1) for method in ("plain", "tta"))
+    plain, tta = (predictions.decisions[method] for method in ("plain", "tta"))
     return weighted_share(plain != tta, predictions.weight)
-
-
-def calibration(
-    predictions: Predictions, target: Target, positive: int | None, bins: int = 10
-) -> tuple[tuple[Calibration, ...], str]:
-    """Calibration curves of the plain model and TTA, and what they are curves of."""
-    if not target.has_losses or not predictions.weight.any():
-        return (), ""
-    kept = predictions.take(predictions.weight > 0)
-    curves = []
-    for method in ("plain", "tta"):
-        output = kept.outputs[method]
-        if target.is_regression:
-            predicted, observed = output[:, 0], kept.y[:, 0]
-            subject = "target" if output.shape[1] == 1 else "first target"
-        elif positive is not None:
-            predicted, observed = output[:, positive], kept.y == positive
-            subject = f"rate of class {target.classes[positive]}"
-        else:
-            predicted, observed = output.max(axis=1), kept.y == output.argmax(axis=1)
-            subject = "rate of the most likely class"
-        levels = np.arange(1, bins) / bins
-        edges = np.quantile(predicted, levels, weights=kept.weight, method="inverted_cdf")
-        index = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
-        mass = np.bincount(index, kept.weight)
-        x, y = (np.bincount(index, kept.weight * v) / mass for v in (predicted, observed))
-        curves.append(Calibration(method, tuple(x.tolist()), tuple(y.tolist())))
-    return tuple(curves), subject

@@ -1,5 +1,6 @@
 """Reports on a fitted wrapper: on later rows, or from its own tuning."""
 
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -7,24 +8,26 @@ import numpy as np
 import pandas as pd
 
 from tabtta._utils.typing import Array
-from tabtta.columns.data import check_data, per_row, positive_position
+from tabtta.columns.data import check_data, per_row
 from tabtta.columns.table import Table, as_table
 from tabtta.evaluation import provenance
+from tabtta.evaluation.diagnostics import diagnose
 from tabtta.evaluation.outputs import Target
+from tabtta.evaluation.own_loss import OwnLoss
 from tabtta.evaluation.report import Report
 from tabtta.evaluation.report.results import (
     Applicants,
     Approvals,
-    Calibration,
     Estimate,
     Score,
     Segment,
     TableResult,
 )
+from tabtta.evaluation.response import check_monotone, leading_responses
 from tabtta.evaluation.scoring import (
     Predictions,
-    calibration,
     decisions_changed,
+    metrics_of,
     score_all,
     weighted_share,
 )
@@ -53,60 +56,80 @@ def compare(
     by : column name or array, optional
         Also report each of its values apart. The column need not be one of the model's.
     cutoff : float, optional
-        Count approvals: rows whose probability of the positive class is below it.
+        Count approvals: rows whose probability of the positive class is below it. Decisions
+        are then made at this cut-off, and not at the model's own.
     positive : label, optional
         The bad outcome. A cut-off needs it unless the labels are 0 and 1, or -1 and 1.
     name : str
         What the report calls the table.
     """
-    target = _target(tta)
+    target = Target.of_wrapper(tta)
     if cutoff is not None:
         _check_cutoff(cutoff, target)
-    shown_class = positive_position(target.classes.tolist(), positive, cutoff)
+    target.positive(positive, None, cutoff)  # refused before any row is predicted
     if isinstance(by, str):
         X, by = _pop_column(as_table(X), by, getattr(tta, "feature_names_in_", None))
     if np.shape(y)[1:] == (1,):
         y = np.ravel(y)
     rows = check_data(X, y, sample_weight, classify=not target.is_regression)
     members = {} if by is None else _members(by, len(rows))
-    outputs = {"plain": target.predict(tta.plain_, rows.X), "tta": target.predict(tta, rows.X)}
+    models = {"plain": tta.plain_, "tta": tta}
+    outputs = {method: target.predict(model, rows.X) for method, model in models.items()}
     truth = rows.for_model(target.classes.tolist() or None, outputs["plain"].shape[1]).target
-    everyone = Predictions(truth, outputs, rows.weight_or_ones, np.arange(len(rows)))
+    shown_class = target.positive(positive, truth, cutoff)
+    decisions = {}
+    for method, output in () if target.is_regression else outputs.items():
+        if cutoff is not None and shown_class is not None:
+            decisions[method] = np.where(
+                output[:, shown_class] < cutoff, 1 - shown_class, shown_class
+            )
+        else:
+            predict = partial(Target.predict, model=models[method], X=rows.X)
+            decisions[method] = target.decide(tta._fitted().plan.outputs, output, predict)
+    own, weight = OwnLoss.of(tta, truth), rows.weight_or_ones
+    losses = own.per_row(truth, outputs, weight)
+    everyone = Predictions(truth, outputs, weight, rows.units, decisions, losses)
+    metrics = metrics_of(target, shown_class, own.name)
 
     def segment(label: str | None, part: Predictions) -> Segment:
-        scores = score_all(part, target)
-        if cutoff is None or shown_class is None:
-            return Segment(label, len(part.y), scores, decisions_changed(part, target))
-        return Segment(label, len(part.y), scores, *_at_cutoff(part, cutoff, shown_class))
+        approvals = None if cutoff is None else _approvals(part, shown_class)
+        scores = score_all(part, metrics)
+        return Segment(label, len(part.y), scores, decisions_changed(part), approvals)
 
-    curves, subject = calibration(everyone, target, shown_class)
     table = TableResult(
         name=str(name),
         kind="holdout",
         description=f"{len(rows):,} rows scored with no refit",
-        metric=target.metrics[0],
+        metric=next(iter(metrics)),
         overall=segment(None, everyone),
         segments=tuple(segment(label, everyone.take(index)) for label, index in members.items()),
         cutoff=None if cutoff is None else float(cutoff),
         settings=_settings(tta) | provenance.describe_rows(rows),
         versions=provenance.versions(tta.estimator_),
-        calibration=curves,
-        calibration_of=subject,
         summary=tta.summary(),
+        own_loss=own.name,
+        responses=leading_responses(tta, rows.table, shown_class),
+        monotone=check_monotone(tta, rows.table),
+        **diagnose(everyone, target, shown_class),
     )
     return Report((table,))
 
 
-def tuning_report(tta: Any, name: str = "table", *, positive: Any = None) -> Report:
-    """What a fitted wrapper chose, with the gain that it estimates from its own tuning rows."""
-    target, summary = _target(tta), tta.summary()
-    shown_class = positive_position(target.classes.tolist(), positive)
-    curves: tuple[Calibration, ...] = ()
-    subject, n_rows = "", 0
+def tuning_report(tta: Any, name: str = "table", *, positive: Any = None, X: Any = None) -> Report:
+    """What a fitted wrapper chose, with the gain that it estimates from its own tuning rows.
+
+    With any rows `X`, it also draws the columns' responses and checks the monotone ones.
+    """
+    target, summary = Target.of_wrapper(tta), tta.summary()
+    shown_class, n_rows = target.positive(positive, None), 0
+    found: dict[str, Any] = {}
     if tta.tuning_predictions_ is not None:
         predictions = Predictions.from_search(tta, target)
-        curves, subject = calibration(predictions, target, shown_class)
-        n_rows = len(predictions.y)
+        shown_class, n_rows = target.positive(positive, predictions.y), len(predictions.y)
+        found = diagnose(predictions, target, shown_class)
+    if X is not None:
+        found["responses"] = leading_responses(tta, X, shown_class)
+        found["monotone"] = check_monotone(tta, X)
     # Scoring the tuning rows again would ignore the search; the summary's interval allows for it.
     gain = summary.gain
     scores: tuple[Score, ...] = ()
@@ -120,20 +143,10 @@ def tuning_report(tta: Any, name: str = "table", *, positive: Any = None) -> Rep
         overall=Segment(None, n_rows, scores, summary.decisions_changed),
         settings=_settings(tta),
         versions=provenance.versions(tta.estimator_),
-        calibration=curves,
-        calibration_of=subject,
         summary=summary,
+        **found,
     )
     return Report((table,))
-
-
-def _target(tta: Any) -> Target:
-    if not hasattr(tta, "plain_"):
-        raise TypeError(
-            f"tta is a {type(tta).__name__} that is not a fitted wrapper; pass what "
-            "tabtta.wrap returns."
-        )
-    return Target.of(tta, getattr(tta, "classes_", ()))
 
 
 def _settings(tta: Any) -> dict[str, str]:
@@ -179,12 +192,11 @@ def _members(by: Any, n_rows: int) -> dict[str, Array]:
     return members
 
 
-def _at_cutoff(part: Predictions, cutoff: float, bad: int) -> tuple[float | None, Approvals]:
-    plain, tta = (part.outputs[method][:, bad] < cutoff for method in ("plain", "tta"))
+def _approvals(part: Predictions, bad: int | None) -> Approvals:
+    plain, tta = (part.decisions[method] != bad for method in ("plain", "tta"))
 
     def count(chosen: Array) -> Applicants:
         bad_rate = weighted_share(part.y[chosen] == bad, part.weight[chosen])
         return Applicants(int(chosen.sum()), weighted_share(chosen, part.weight), bad_rate)
 
-    approvals = Approvals(count(plain), count(tta), count(tta & ~plain), count(plain & ~tta))
-    return weighted_share(plain != tta, part.weight), approvals
+    return Approvals(count(plain), count(tta), count(tta & ~plain), count(plain & ~tta))

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from tabtta._utils.text import printable
 from tabtta.evaluation.report import plots, wording
 from tabtta.evaluation.report.results import FoldChoice, TableResult
-from tabtta.evaluation.report.wording import Cell, Grid
+from tabtta.evaluation.report.wording import Grid
 from tabtta.summary import ColumnChange
 
 
@@ -77,5 +77,5 @@ def _folds_grid(table: TableResult) -> Grid:
         texts = [str(number), fold.engine, fold.tuned_on, f"{len(fold.changed):,}"]
         texts += [f"{fold.shrinkage:.3g}", f"{fold.spread:.2f}", expected]
         texts.append(wording.ABSENT if fold.leaf_size is None else f"{fold.leaf_size:g}")
-        rows.append([Cell(text) for text in texts])
-    return Grid("What each fold chose, from its training rows alone", header, rows)
+        rows.append(texts)
+    return Grid.of("What each fold chose, from its training rows alone", header, rows)

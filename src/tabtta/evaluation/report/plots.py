@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tabtta._utils import charts
-from tabtta.evaluation.report.results import AVERAGINGS, METHODS, Averaging, Estimate, TableResult
+from tabtta.evaluation.report.results import (
+    AVERAGINGS,
+    METHODS,
+    Averaging,
+    BadRates,
+    Estimate,
+    Response,
+    TableResult,
+)
 from tabtta.metrics import metric_label
 
 if TYPE_CHECKING:
@@ -54,6 +62,47 @@ def plot_calibration(table: TableResult) -> "Figure":
     axes.plot(diagonal, diagonal, ":", color=charts.INK, linewidth=1, label="perfect", zorder=1)
     axes.set(xlim=diagonal, ylim=diagonal)
     axes.legend(frameon=False)
+    return figure
+
+
+def plot_bad_rates(found: BadRates) -> "Figure":
+    """The bad rate among the approved, against the share that is approved."""
+    figure = charts.figure(3.6, width=5.6)
+    axes = figure.subplots()
+    charts.style(axes, "share approved", "bad rate among the approved")
+    for method in ("plain", "tta"):
+        rates = getattr(found, method)
+        axes.plot(found.approval_rates, rates, color=COLOURS[method], label=METHODS[method])
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+    axes.set(xlim=(0, 1), ylim=(0, None))
+    axes.legend(frameon=False)
+    return figure
+
+
+def plot_response(response: Response, width: float = 6.4) -> "Figure":
+    """The plain model's steps against the smoothed curve; for levels, a pair of points each."""
+    levels = [point for point in response.points if isinstance(point, str)]
+    figure = charts.figure(
+        max(2.0, 1.3 + 0.24 * len(levels)) if levels else 0.4 * width + 1.3, width
+    )
+    axes = figure.subplots()
+    subject = charts.label(f"{'mean ' * (response.rows > 1)}{response.subject}", 44)
+    plain, tta = ({"color": COLOURS[m], "label": METHODS[m]} for m in ("plain", "tta"))
+    if levels:
+        at = np.arange(len(levels))
+        charts.style(axes, subject, charts.label(response.column), grid="x")
+        axes.hlines(at, response.plain, response.tta, color="#9ca3af", linewidth=1)
+        axes.plot(response.plain, at, "o", markersize=9, markerfacecolor="white", **plain)
+        axes.plot(response.tta, at, "o", markersize=6, **tta)
+        charts.name_rows(axes, [charts.label(level, 22) for level in levels])
+        axes.locator_params(axis="x", nbins=5)
+    else:
+        charts.style(axes, charts.label(response.column, 44), subject)
+        axes.step(response.points, response.plain, where="mid", linewidth=1.2, **plain)
+        axes.plot(response.points, response.tta, linewidth=2.2, **tta)
+        axes.locator_params(nbins=6)
+    charts.legend(axes)
     return figure
 
 

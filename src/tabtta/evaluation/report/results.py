@@ -99,6 +99,61 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class ClassShare:
+    """The weighted share of rows that are in a class, and that each model assigns to it."""
+
+    label: str
+    observed: float
+    plain: float
+    tta: float
+
+
+@dataclass(frozen=True)
+class Stability:
+    """Both models' shares of the rows in the plain scores' deciles."""
+
+    subject: str
+    index: float  # the population stability index
+    shift: float  # the largest change in the share of rows below an edge
+    edges: tuple[float, ...]
+    plain: tuple[float, ...]
+    tta: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class BadRates:
+    """The rate of the positive class among the rows that each model scores lowest."""
+
+    approval_rates: tuple[float, ...]
+    plain: tuple[float, ...]
+    tta: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Response:
+    """The mean output of some rows, with one column set to each of `points` in turn."""
+
+    column: str
+    subject: str
+    rows: int
+    points: tuple[float, ...] | tuple[str, ...]  # numbers or levels
+    plain: tuple[float, ...]
+    tta: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class MonotoneCheck:
+    """The largest move of any row's output against a column's constraint; zero if it holds."""
+
+    column: str
+    direction: int
+    rows: int
+    points: int
+    plain: float
+    tta: float
+
+
+@dataclass(frozen=True)
 class FoldChoice:
     """What was chosen on the training rows of one fold."""
 
@@ -146,6 +201,13 @@ class TableResult:
     folds: tuple[FoldChoice, ...] = ()
     summary: Summary | None = None
     notes: list[str] = field(default_factory=list)
+    own_loss: str | None = None  # the metric that the model was trained on
+    positive: str | None = None  # the class of precision, recall and the bad rates
+    class_shares: tuple[ClassShare, ...] = ()
+    stability: Stability | None = None
+    bad_rates: BadRates | None = None
+    responses: tuple[Response, ...] = ()
+    monotone: tuple[MonotoneCheck, ...] = ()
 
     @property
     def parts(self) -> tuple[Segment, ...]:
@@ -153,6 +215,11 @@ class TableResult:
 
     def headline(self, method: str, averaging: Averaging = "folds") -> Estimate:
         return self.overall.score(method, self.metric).estimate(averaging)
+
+    @property
+    def own_gain(self) -> Estimate:
+        """What TTA gains in the model's own loss."""
+        return self.overall.score("tta", self.own_loss or "").estimate()
 
 
 @dataclass(frozen=True)

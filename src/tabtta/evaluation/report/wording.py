@@ -1,7 +1,12 @@
 """The sentences and tables that the terminal and the HTML page share."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
 
 from tabtta.evaluation.report.results import (
     AVERAGINGS,
@@ -11,7 +16,7 @@ from tabtta.evaluation.report.results import (
     TableResult,
     tally,
 )
-from tabtta.metrics import metric_label
+from tabtta.metrics import METRICS, metric_label
 
 ABSENT = "-"
 _PAIR = ("plain", "TTA", "gain [95% interval]")
@@ -30,6 +35,10 @@ class Grid:
     title: str
     header: list[str]
     rows: list[list[Cell]]
+
+    @classmethod
+    def of(cls, title: str, header: list[str], rows: Iterable[list[str]]) -> Self:
+        return cls(title, header, [[Cell(text) for text in row] for row in rows])
 
 
 def number(value: float | None, sign: str = "", like: float | None = None) -> str:
@@ -72,7 +81,13 @@ def verdict(tables: tuple[TableResult, ...]) -> str:
         for count in tally(tables, "folds")
         if count.method == "tta"
     ]
-    return f"Tuned TTA {'; it '.join(claims)}." if claims else "No table has a measured gain."
+    if not claims:
+        return "No table has a measured gain."
+    if harmed := sum(map(_harms_own_loss, tables)):
+        claims.append(f"worsens the model's own loss on {_tables(harmed)}")
+    if broken := sum(bool(_broken(table)) for table in tables):
+        claims.append(f"breaks a monotone constraint on {_tables(broken)}")
+    return f"Tuned TTA {'; it '.join(claims)}."
 
 
 def table_verdict(table: TableResult) -> str:
@@ -80,25 +95,71 @@ def table_verdict(table: TableResult) -> str:
         return table.summary.verdict
     metric, found = metric_label(table.metric), table.headline("tta")
     if found.gain is None:
-        return f"These rows cannot measure {metric}, as their target does not vary."
-    interval = f"95% interval {number(found.low, '+')} to {number(found.high, '+')}"
+        why = "does not vary" if table.metric in METRICS else "or a prediction is out of its range"
+        return f"These rows cannot measure {metric}, as their target {why}."
+    # A positive gain in a loss is a fall, so the words say better and worse.
+    rises = table.metric in METRICS and METRICS[table.metric].sign > 0
     if found.gain == 0 and not found.low and not found.high:
         claim = f"leaves {metric} as it is"
     elif tone(found):
-        verb = "raises" if found.gain > 0 else "lowers"
-        claim = f"{verb} {metric} by {number(abs(found.gain))} ({interval})"
+        verb = (("worsens", "improves"), ("lowers", "raises"))[rises][found.gain > 0]
+        claim = f"{verb} {metric} by {_size(found, abs(found.gain))} ({_interval(found)})"
     else:
-        claim = f"makes no clear difference to {metric}: {number(found.gain, '+')} ({interval})"
+        gain = f"{'' if rises else 'a gain of '}{_size(found, found.gain, '+')}"
+        claim = f"makes no clear difference to {metric}: {gain} ({_interval(found)})"
+    if _harms_own_loss(table):
+        own = table.own_gain
+        claim += (
+            f"{', but' if tone(found) == 'better' else ', and'} the model's own loss, "
+            f"{metric_label(table.own_loss or '')}, is worse by {_size(own, -(own.gain or 0))}"
+        ) + ("" if tone(own) else ", which chance could explain")
+    elif table.metric == "r2" and table.own_loss is None:
+        claim += "; the model's own loss is not known, and may be worse"
+    if broken := _broken(table):
+        claim += f"; it breaks the monotone constraint on {', '.join(broken)}"
     if (rival := table.headline("retrained").gain) is not None:
-        claim += f"; retraining the forest changes it by {number(rival, '+')}"
+        verb = "changes it by" if rises else "gains"
+        claim += f"; retraining the forest {verb} {_size(found, rival, '+')}"
     return f"Tuned TTA {claim}."
+
+
+def verdict_tone(table: TableResult) -> str:
+    """A gain in the headline is good news only if nothing that the model promised is lost."""
+    found = tone(table.headline("tta"))
+    if tone(table.own_gain) == "worse" or _broken(table):
+        return "worse"
+    unknown = table.kind != "tuning" and table.metric == "r2" and table.own_loss is None
+    return "" if found == "better" and (unknown or _harms_own_loss(table)) else found
+
+
+def decisions_sentence(table: TableResult) -> str:
+    """How many decisions change, and the predicted share of the class that matters most."""
+    sentence = f"Tuned TTA changes {percent(table.overall.decisions_changed)} of decisions."
+    if not table.class_shares:
+        return sentence
+    share = max(table.class_shares, key=lambda s: (s.label == table.positive, abs(s.tta - s.plain)))
+    return (
+        f"{sentence} It predicts class {share.label} for {percent(share.tta)} of rows, and the "
+        f"plain model for {percent(share.plain)}."
+    )
+
+
+def decided_by(table: TableResult) -> str:
+    if table.cutoff is None:
+        return "by the model's own rule"
+    return f"at the cut-off of {table.cutoff}"
+
+
+def score_label(table: TableResult, metric: str) -> str:
+    of_class = f" of class {table.positive}" if metric in ("precision", "recall") else ""
+    return metric_label(metric) + of_class
 
 
 def values_grid(table: TableResult) -> Grid:
     """Every metric with the methods side by side."""
     part = table.overall
     rows = [
-        [Cell(metric_label(metric))]
+        [Cell(score_label(table, metric))]
         + [value_cell(part.score(method, metric).pooled) for method in part.methods]
         for metric in part.metrics
     ]
@@ -116,12 +177,12 @@ def gains_grid(table: TableResult, metric: str) -> Grid:
         if score.metric == metric and score.method != "plain"
     ]
     header = list(AVERAGINGS.values()) if table.folds else ["gain"]
-    return Grid(f"Gain in {metric_label(metric)} [95% interval]", ["method", *header], rows)
+    return Grid(f"Gain in {score_label(table, metric)} [95% interval]", ["method", *header], rows)
 
 
 def paired_grid(table: TableResult) -> Grid:
     """Every metric of the plain model and of TTA, with the gain."""
-    rows = [[Cell(metric_label(m)), *_pair(table.overall, m)] for m in table.overall.metrics]
+    rows = [[Cell(score_label(table, m)), *_pair(table.overall, m)] for m in table.overall.metrics]
     return Grid("All rows", ["metric", *_PAIR], rows)
 
 
@@ -148,9 +209,55 @@ def approvals_grid(table: TableResult) -> Grid:
                 f"{group.rows:,} ({percent(group.bad_rate)})" if group.rows else "0"
                 for group in (found.plain, found.tta, found.gained, found.lost)
             ]
-            rows.append([Cell(text) for text in texts])
+            rows.append(texts)
     title = f"Rows approved below the cut-off of {table.cutoff} (and their bad rate)"
-    return Grid(title, ["segment", "plain model", "tuned TTA", "gained", "lost"], rows)
+    return Grid.of(title, ["segment", "plain model", "tuned TTA", "gained", "lost"], rows)
+
+
+def shares_grid(table: TableResult) -> Grid:
+    rows = [
+        [share.label, *map(percent, (share.observed, share.plain, share.tta))]
+        for share in table.class_shares
+    ]
+    header = ["class", "observed", "predicted, plain", "predicted, TTA"]
+    return Grid.of(f"Each class's share of the rows, {decided_by(table)}", header, rows)
+
+
+def deciles_grid(table: TableResult) -> Grid:
+    """Approving a tenth more of the rows at a time, from the safest."""
+    rows = []
+    if (found := table.bad_rates) is not None:
+        rates = np.arange(1, 11) / 10
+        approved = [np.interp(rates, found.approval_rates, r) for r in (found.plain, found.tta)]
+        within = [np.diff(10 * rates * rate, prepend=0).clip(0) for rate in approved]
+        for rate, plain, tta, *tenth in zip(rates, *approved, *within, strict=True):
+            change = f"{round(100 * (tta - plain), 2) + 0:+.2f}"
+            rows.append([f"{rate:.0%}", f"{plain:.2%}", f"{tta:.2%}", change, *map(percent, tenth)])
+    header = ["approved", "bad rate, plain", "bad rate, TTA", "change, points"]
+    header += ["in this decile, plain", "in this decile, TTA"]
+    return Grid.of("Bad rates by decile of each model's own score", header, rows)
+
+
+def stability_grid(table: TableResult) -> Grid:
+    rows = []
+    if (found := table.stability) is not None and found.edges:
+        edges = [number(edge, like=max(map(abs, found.edges))) for edge in found.edges]
+        bins = [f"up to {edges[0]}", *map(" to ".join, pairwise(edges)), f"over {edges[-1]}"]
+        shares = (map(percent, each) for each in (found.plain, found.tta))
+        rows = [list(row) for row in zip(bins, *shares, strict=True)]
+    return Grid.of("Shares of the rows", ["score", "plain", "TTA"], rows)
+
+
+def monotone_grid(table: TableResult) -> Grid:
+    rows = [
+        [Cell(check.column), Cell("rising" if check.direction > 0 else "falling")]
+        + [
+            Cell(f"reverses by {reversal:.2g}", "worse") if reversal else Cell("holds")
+            for reversal in (check.plain, check.tta)
+        ]
+        for check in table.monotone
+    ]
+    return Grid("Monotone constraints", ["column", "direction", "plain", "TTA"], rows)
 
 
 def overview_grids(tables: tuple[TableResult, ...]) -> list[Grid]:
@@ -181,8 +288,25 @@ def tally_grid(tables: tuple[TableResult, ...]) -> Grid:
             key = METHODS[count.method], metric_label(count.metric)
             figures = f"{count.wins} of {count.tables}", str(count.losses)
             lines.setdefault(key, [*key]).extend([*figures, number(count.mean_gain, "+")])
-    rows = [[Cell(text) for text in line] for line in lines.values()]
-    return Grid("Wins and mean gain", header, rows)
+    return Grid.of("Wins and mean gain", header, lines.values())
+
+
+def _harms_own_loss(table: TableResult) -> bool:
+    """Whether the model's own loss is worse, where the headline does not already say so."""
+    return table.own_loss != table.metric and (table.own_gain.gain or 0) < 0
+
+
+def _broken(table: TableResult) -> list[str]:
+    return [check.column for check in table.monotone if check.tta and not check.plain]
+
+
+def _size(estimate: Estimate, gain: float | None, sign: str = "") -> str:
+    return number(gain, sign, estimate.value)
+
+
+def _interval(estimate: Estimate) -> str:
+    low, high = (_size(estimate, end, "+") for end in (estimate.low, estimate.high))
+    return f"95% interval {low} to {high}"
 
 
 def _tables(count: int) -> str:
