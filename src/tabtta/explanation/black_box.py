@@ -25,7 +25,7 @@ class FunctionValues:
     """A column that is not known takes its cells from a fixed background of made-up rows.
 
     SHAP sees one game, whose players are switches and whose outputs are all the rows' scores. So
-    every row gets the same orders of columns, whatever its batch, and keeps its container and types.
+    every row gets the same orders of columns, whatever its batch, and keeps its types.
     """
 
     def __init__(self, groups: Groups, seed: int, obstacle: str) -> None:

@@ -8,10 +8,9 @@ import pandas as pd
 
 from tabtta._utils.typing import Array
 from tabtta.columns.table import Table
-from tabtta.engines.base import TreeEngine
 from tabtta.engines.sampled import chunks
 from tabtta.explanation.black_box import FunctionValues
-from tabtta.explanation.closed_form import TreeValues
+from tabtta.explanation.closed_form import ClosedForm, closed_form
 from tabtta.explanation.groups import Groups
 from tabtta.explanation.result import Explanation, Scale
 from tabtta.models.outputs import own_raw
@@ -43,7 +42,7 @@ def explain(predictor: Predictor, table: Table, n_threads: int | None) -> Explan
     index = table.native.index if is_pandas else pd.RangeIndex(len(table))
     return Explanation(
         values, base, list(groups.names), explainer.scale, outputs.classes, index,
-        outputs.link == "softmax" and explainer.scale == "margin", partial(groups.cells, table),
+        explainer.is_softmax, partial(groups.cells, table),
     )  # fmt: skip
 
 
@@ -62,9 +61,11 @@ class _Explainer:
             self.scale = "value" if outputs.classes is None else part
             self.chunk_rows = self._function.chunk_rows
         else:
-            self.scale = "margin" if part == "margin" else "average"
+            outputs = self._models[0].outputs
+            self.scale = "margin" if outputs.parts[0][0] == "margin" else "average"
             most = max(256, _CHUNK_VALUES // (len(self.groups) * outputs.parts[0][1]))
             self.chunk_rows = min(most, *(model.chunk_rows for model in self._models))
+        self.is_softmax = self.scale == "margin" and outputs.link == "softmax"
 
     def __call__(
         self, predictor: Predictor, table: Table, asked: int | None
@@ -79,18 +80,16 @@ class _Explainer:
         return values / len(self._models), base / len(self._models)
 
 
-def _closed_forms(predictor: Predictor, groups: Groups) -> list[TreeValues]:
+def _closed_forms(predictor: Predictor, groups: Groups) -> list[ClosedForm]:
     plan, schema, group_of = predictor.plan, predictor.plan.schema, groups.of_column
     if predictor.front:
         names = schema.names if schema.named else None
         origins = trace(predictor.front, names, len(schema.columns))
         group_of = group_of[[origin.column for origin in origins]]
-    found = []
-    for i, engine in enumerate(predictor.engines()):
-        if not isinstance(engine, TreeEngine):
-            raise UnsupportedModel(f"it runs on the {engine.name} engine")
-        found.append(TreeValues(engine, plan.smoothing_of(i), group_of, len(groups)))
-    return found
+    return [
+        closed_form(engine, plan.smoothing_of(i), group_of, len(groups))
+        for i, engine in enumerate(predictor.engines())
+    ]
 
 
 def _score(predictor: Predictor, scale: Scale, table: Table, n_threads: int | None) -> Array:

@@ -129,7 +129,7 @@ class Explanation:
             )
         if not self._is_softmax:
             return values[:, :, k]
-        # Raising every margin changes nothing. What counts is the lead over the row's other classes.
+        # Raising every margin changes nothing. What counts is the lead over the other classes.
         others = np.delete(values, k, axis=2)
         weight = softmax(others.sum(axis=1) + np.delete(self.base_values, k, axis=1), axis=1)
         return np.asarray(values[:, :, k] - (others * weight[:, None]).sum(axis=2))

@@ -48,7 +48,7 @@ def _exact(engine: TreeEngine, noise: Noise) -> Routes:
 
 
 def _drawn(trees: Trees, goes_left: Callable[..., Array], n_draws: int) -> Routes:
-    """Within one draw every chance is 0 or 1. Each split has a row, so trees come a few at a time."""
+    """In one draw every chance is 0 or 1. Each split has a row, so trees come a few at a time."""
     splits = np.flatnonzero(trees.feature >= 0)
     before = np.searchsorted(splits, trees.offsets)
     firsts = np.unique(before[:-1] // _SPLITS_AT_ONCE, return_index=True)[1].tolist()

@@ -4,7 +4,7 @@ A *player* is a set of features that are known or unknown together. A path's fac
 ``a``, the row's chance of passing that player's splits, if it is known, and otherwise ``b``, the
 training rows' share that did. Let each player be known with chance t, so that its factor is
 ``g = (1 - t) b + t a``. Its Shapley value is the derivative of the expected output by its own t,
-integrated from 0 to 1 (Owen, 1972). That is a polynomial of lower degree than a path has players,
+integrated from 0 to 1. That is a polynomial of lower degree than a path has players,
 so half as many Gauss-Legendre points give the integral exactly.
 """
 
@@ -84,7 +84,7 @@ def _walk(
     offsets: Array, feature: Array, left: Array, right: Array, count: Array, player_of: Array,
     rows: Array, visits: Array,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
-    """Fill the visits. Gives each tree's first, its most players on a path, and each node's share."""
+    """Fill the visits. Gives each tree's first, its most players on a path, and nodes' shares."""
     starts, n_players = np.zeros(len(offsets), np.int64), np.zeros(len(offsets) - 1, np.int64)
     reach, largest = np.ones(len(feature)), np.diff(offsets).max() + 2
     # For each split on the path: its node, its visit, and how many children have been taken.
@@ -159,7 +159,7 @@ def _sweep(
 ) -> None:  # fmt: skip
     """One tree, for `LANES` rows.
 
-    With p the row's chance and c the share, a split goes left with chance ``r = c + t a (p - c) / g``,
+    With p the row's chance and c the share, a split goes left with ``r = c + t a (p - c) / g``,
     whose derivative is ``a b (p - c) / g²``. The player gets that, times the weight with which the
     split is reached, times the difference between its children's expected values.
 
