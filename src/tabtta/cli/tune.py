@@ -77,7 +77,7 @@ def run(
     ):
         tta = tabtta.wrap(model, X, y, sample_weight=rows.weight, groups=rows.groups, **params)
 
-    result = tuning_report(tta, table.stem, positive=positive)
+    result = tuning_report(tta, table.stem, positive=positive, X=X if report or as_json else None)
     # If the export or the report fails, the old plan stays too.
     with ExitStack() as drafts:
         tta.save(drafts.enter_context(replacing(output)))
