@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
+from sklearn.tree import DecisionTreeRegressor
 
 import tabtta
 from tabtta.io.tables import delimited, source
@@ -66,6 +68,35 @@ def test_spread_and_decisions_follow_the_cutoff(command, loans, wrapped):
     assert (scores["prediction"] == "BAD").equals(scores["probability_BAD"] >= 0.3)
 
 
+def test_reasons_are_the_wrappers_in_any_chunks_and_stay_text(command, loans, monkeypatch):
+    monkeypatch.setattr(source, "CHUNK_ROWS", 37)
+    X = loans[["age", "income"]].rename(columns={"age": "=age"})
+    model = RandomForestClassifier(3, max_depth=3, random_state=0).fit(X, loans["status"])
+    joblib.dump(model, "m.pkl")
+    tta = tabtta.wrap(model, X, alpha=0.3, beta=0)
+    tta.save("p.json")
+    X.to_parquet("t.parquet")
+    expected = tta.reasons(X, 3, "BAD").fillna("").to_numpy().tolist()
+    line = "predict m.pkl t.parquet --plan p.json --reasons 3"
+    command(f"{line} --positive bad -o s.parquet")
+    assert pd.read_parquet("s.parquet").iloc[:, -3:].fillna("").to_numpy().tolist() == expected
+    command(f"{line} --positive good --adverse bad -o s.csv")
+    written = text_of("s.csv")
+    assert set(written["reason_1"]) == {"'=age", "income", ""}
+    assert written.iloc[:, -3:].replace("'=age", "=age").to_numpy().tolist() == expected
+
+
+def test_a_regressors_reasons_have_the_files_names(command, loans):
+    X = loans[["income", "age"]].to_numpy()
+    model = DecisionTreeRegressor(max_depth=1).fit(X, loans["age"])
+    joblib.dump(model, "model.joblib")
+    tabtta.wrap(model, X, alpha=0.01, beta=0).save("plan.json")
+    command(f"{PREDICT} -o s.csv --drop id,branch,job,status --reasons 1 --adverse low")
+    reasons = text_of("s.csv")["reason_1"]
+    assert set(reasons[loans["age"] < 30]) == {"age"}
+    assert set(reasons[loans["age"] > 70]) == {""}
+
+
 def test_a_plan_for_an_array_takes_the_columns_in_order(command, refusal, loans):
     X = loans[["age"]].to_numpy()
     model = Ridge().fit(X, np.sqrt(X[:, 0]))
@@ -100,6 +131,9 @@ def test_2000_columns_and_15000_levels(command):
         ("-o s.csv --keep nothing", "no column 'nothing' (--keep)"),
         ("-o s.csv --cutoff 0.3", "--positive"),
         ("-o s.csv --cutoff 30 --positive BAD", "not a probability"),
+        ("-o s.csv --reasons 2", "--adverse to name the bad outcome: 'BAD', 'GOOD'"),
+        ("-o s.csv --reasons 2 --adverse high", "choose from 'BAD', 'GOOD'"),
+        ("-o s.csv --adverse BAD", "add --reasons"),
         ("-o s.csv --plan absent.json", "absent.json"),
     ],
 )

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
 import tabtta
 
@@ -63,6 +64,18 @@ def test_the_search_is_the_librarys(command, loans, forest):
     np.testing.assert_allclose(tabtta.load("p.json", forest).predict_proba(X), expected)
     assert json.loads(outcome.out)["tables"][0]["kind"] == "tuning"
     assert "wrote p.json, r.html" in outcome.err
+
+
+@pytest.mark.parametrize(("flag", "value"), [("labels", "labels"), ("none", False)])
+def test_calibrate_is_the_librarys(command, loans, flag, value):
+    X, y = loans[["age"]], loans["status"]
+    model = DecisionTreeClassifier(min_samples_leaf=3).fit(X[:100], y[:100])
+    joblib.dump(model, "m.pkl")
+    command(f"tune m.pkl loans.csv --target status --rows holdout --calibrate {flag} -o p.json")
+    found = tabtta.load("p.json", model).predict_proba(X)
+    asked, default = (tabtta.wrap(model, X, y, rows="holdout", calibrate=c) for c in (value, True))
+    np.testing.assert_allclose(found, asked.predict_proba(X))
+    assert not np.allclose(found, default.predict_proba(X))
 
 
 def test_excluded_columns_and_special_codes_stay_as_they_are(command, loans, forest):

@@ -53,6 +53,6 @@ def _explain(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, ModuleNotFoundError):
         return f"this needs the package {error.name}, which is not installed"
-    if isinstance(error, ValueError | TypeError | OSError):
+    if isinstance(error, ValueError | TypeError | OSError | ImportError):
         return str(error)
     return f"{type(error).__name__}: {error} (set TABTTA_TRACEBACK=1 to see where)"

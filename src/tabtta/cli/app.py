@@ -228,6 +228,14 @@ def predict(
         float | None, Option(metavar="X", help="The score at which the decision changes.")
     ] = None,
     positive: flags.Positive = None,
+    reasons: Annotated[
+        int | None,
+        Option(min=1, max=100, metavar="N", help="Add each row's N most adverse columns."),
+    ] = None,
+    adverse: Annotated[
+        str | None,
+        Option(metavar="LABEL|high|low", help="The bad outcome, if not --positive."),
+    ] = None,
     verbatim: Annotated[
         bool,
         Option("--verbatim", help="Copy even text that a spreadsheet would run as a formula."),

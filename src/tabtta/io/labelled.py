@@ -239,11 +239,15 @@ def find_label(text: str, labels: Sequence[Any]) -> Any:
     """The class that --positive names."""
     if len(labels) != 2:
         raise ValueError(f"--positive needs two classes, but there are {len(labels):,}; omit it")
+    return find_class(text, labels, "--positive")
+
+
+def find_class(text: str, labels: Sequence[Any], flag: str) -> Any:
     matches = [label for label in labels if str(label) == text] or [
         label for label in labels if fold(str(label)) == fold(text)
     ]
     if not matches:
-        raise ValueError(f"--positive {text!r} is not a class; choose from {listing(labels)}")
+        raise ValueError(f"{flag} {text!r} is not an outcome; choose from {listing(labels)}")
     return matches[0]
 
 

@@ -69,5 +69,7 @@ class Columns(Flags):
     spread: bool = False
     cutoff: float | None = None
     positive: str | None = None
+    reasons: int = 0
+    adverse: str | None = None
     verbatim: bool = False
     allow_unseen: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tabtta._utils.typing import Array
 from tabtta.columns.schema import Category, Numeric, Schema
-from tabtta.io.labelled import find_label
+from tabtta.io.labelled import find_class, find_label
 from tabtta.io.model_frame import known_types, locating_errors
 from tabtta.io.options import Columns, ReadOptions
 from tabtta.io.tables import Chunk, ColumnSpec, Converter, TableFile
@@ -32,6 +32,7 @@ class Scorer:
     keep: list[str]
     columns: Columns
     positive: Any
+    adverse: Any
     levels: dict[str, frozenset[Any]]  # of the columns in use whose levels are known
 
     @classmethod
@@ -51,13 +52,14 @@ class Scorer:
         unused = read_hints(model, names, len(names)).unused
         specs = dict(zip(features, _specs(tta.schema_, model, unused), strict=True))
         positive = _positive(tta, columns)
+        adverse = _adverse(tta, columns, positive)
         converter = Converter(source, options)
         levels = {
             name: frozenset((*spec.levels, *spec.likely))
             for j, (name, spec) in enumerate(specs.items())
             if spec.levels and j not in unused
         }
-        return cls(tta, source.path, converter, specs, keep, columns, positive, levels)
+        return cls(tta, source.path, converter, specs, keep, columns, positive, adverse, levels)
 
     @property
     def needs(self) -> list[str]:
@@ -73,10 +75,18 @@ class Scorer:
                     X, cutoff=self.columns.cutoff, positive=self.positive
                 )
                 scores |= {f"spread_{name}": values.to_numpy() for name, values in spread.items()}
+            if self.columns.reasons:
+                scores |= self._reasons(X)
         if clash := [name for name in self.keep if name in scores]:
             raise ValueError(f"--keep {clash[0]!r} has the name of a score column; rename it")
         kept = {name: chunk.table[name] for name in self.keep}
         return pa.table(kept | scores), Unseen.of(frame, self.levels)
+
+    def _reasons(self, X: pd.DataFrame | Array) -> dict[str, pa.Array]:
+        reasons, schema = self.tta.reasons(X, self.columns.reasons, self.adverse), self.tta.schema_
+        if not schema.named or schema.container == "pandas-numbered":
+            reasons = reasons.replace(dict(zip(schema.names, self.specs, strict=True)))
+        return {name: pa.array(names).cast(pa.string()) for name, names in reasons.items()}
 
     def _as_tuned(self, frame: pd.DataFrame) -> pd.DataFrame | Array:
         schema = self.tta.schema_
@@ -166,3 +176,16 @@ def _positive(tta: Any, columns: Columns) -> Any:
             f"--cutoff and --spread describe one class; name it with --positive: {listing(classes)}"
         )
     return None
+
+
+def _adverse(tta: Any, columns: Columns, positive: Any) -> Any:
+    if not columns.reasons:
+        if columns.adverse is not None:
+            raise ValueError("--adverse says what --reasons explains; add --reasons 3, or omit it")
+        return None
+    choices = np.ravel(getattr(tta, "classes_", ("high", "low"))).tolist()
+    if columns.adverse is not None:
+        return find_class(columns.adverse, choices, "--adverse")
+    if positive is None:
+        raise ValueError(f"--reasons needs --adverse to name the bad outcome: {listing(choices)}")
+    return positive
