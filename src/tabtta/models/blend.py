@@ -3,11 +3,12 @@
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from tabtta._utils.typing import Array
 from tabtta.libraries import library_of
-from tabtta.models.outputs import Outputs, Response, class_positions, own_response
+from tabtta.models.outputs import Outputs, Response, declared_kind, own_response, read_outputs
 from tabtta.models.refit import fit_like
 from tabtta.models.structure import finals
 
@@ -24,7 +25,7 @@ class Blend(BaseEstimator):
 
     def fit(self, X: Any, y: Array, sample_weight: Array | None = None) -> Self:
         classes = self.outputs.classes
-        codes = y if classes is None else class_positions(y, classes)
+        codes = y if classes is None else pd.Index(classes).get_indexer(y)
         self.estimators_ = [
             fit_like(m, X, codes if library_of(m).is_bare else y, sample_weight, self.random_state)
             for m in self.models
@@ -59,24 +60,31 @@ def blend_of(models: list[Any], outputs: Outputs) -> Blend:
     return (RegressorBlend if outputs.classes is None else ClassifierBlend)(models, outputs)
 
 
-def require_blendable(outputs: list[Outputs]) -> None:
-    """`outputs` holds each model's."""
-    first = outputs[0]
-    for place, each in enumerate(outputs):
-        if each.classes is not None and each.main != "probability":
-            raise ValueError(
-                f"A list of classifiers is blended by their probabilities, and the one at position "
-                f"{place} has none. Put it inside a CalibratedClassifierCV."
-            )
-        if each.classes != first.classes or (
-            each.classes is None and each.parts[0][1] != first.parts[0][1]
+def is_blend(models: list[Any], cv: Any, rows: str) -> bool:
+    """Whether a list's models are to be tuned as one, and are not the models of `cv`'s folds."""
+    if len(models) == 1 or not (isinstance(cv, int) or hasattr(cv, "split")):
+        return False
+    one_recipe = len({frozenset(map(type, finals(model))) for model in models}) == 1
+    return not one_recipe or (rows == "train" and isinstance(cv, int))
+
+
+def checked_blend(models: list[Any], X: Any, y: Array | None, classify: bool) -> Blend:
+    """The blend, if on these few rows the models all predict the same thing."""
+    found = []
+    for place, model in enumerate(models):
+        kind = declared_kind(model)
+        is_same_task = kind is None or (kind == "classifier") == classify
+        found.append(own := read_outputs(model, X, y, classify == is_same_task))
+        if own.classes != found[0].classes or (
+            not classify and own.parts[0][1] != found[0].parts[0][1]
         ):
             raise ValueError(
                 f"The model at position {place} has other classes or targets than the first. "
                 "The models of a list must all predict the same thing."
             )
-
-
-def are_of_one_kind(models: list[Any]) -> bool:
-    """Whether the models could be one recipe's fold models."""
-    return len({frozenset(map(type, finals(model))) for model in models}) == 1
+        if classify and own.main != "probability":
+            raise ValueError(
+                f"A list of classifiers is blended by their probabilities, and the one at position "
+                f"{place} has none. Put it inside a CalibratedClassifierCV."
+            )
+    return blend_of(models, found[0])

@@ -10,8 +10,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 
 from tabtta._utils.compat import FrozenEstimator
 from tabtta._utils.typing import Array
-from tabtta.preprocessing.steps import kind_of
-from tabtta.preprocessing.steps import library as library
+from tabtta.preprocessing.steps import kind_of, library
 
 _RUNS_THE_STEPS = ("predict", "predict_proba", "decision_function", "transform")
 
@@ -119,10 +118,3 @@ def branches(step: Any) -> list[Any]:
     if type(step) is ColumnTransformer:
         return [branch for _, branch, _ in getattr(step, "transformers_", step.transformers)]
     return []
-
-
-def training_row_count(model: Any) -> int | None:
-    """Its former place, until the validation finder imports it from `models.structure`."""
-    from tabtta.models import structure
-
-    return structure.training_row_count(model)
