@@ -1,104 +1,193 @@
-"""Whole calls of `predict_proba`, DataFrame in, beside the plain model and the article's recipe.
+"""Whole calls of `predict_proba`, side by side with the fastest ways to predict without TTA.
 
-    python benchmarks/speed.py [--models forest ...] [--tables narrow ...] [--threads 1 2]
+    python benchmarks/speed.py [DATA] [--cases lightgbm ...] [--threads 1 2] [--alpha 0.3]
 
-A ratio above 1 means that tabtta is that many times faster.
+DATA is a folder that holds credit/taiwan.parquet; without it, only a generated table is timed.
+Each figure is the peer's time over tabtta's, so above 1 tabtta is the faster. oneDAL comes with
+scikit-learn-intelex. A peer that is not installed is left out.
 """
 
 import argparse
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
-import onnxruntime
+import pandas as pd
+from catboost import CatBoostClassifier
 from common import credit_like, duration, memory, race
+from feature_engine.imputation import MeanMedianImputer
 from lightgbm import LGBMClassifier
-from skl2onnx import to_onnx
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import RandomForestClassifier, VotingClassifier
+from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
 
 import tabtta
 from tabtta.evaluation import make_model
-from tabtta.preprocessing.pipelines import split, transform
 
-TRAINING_ROWS = 5000
-TABLES = {"narrow": (20, 0), "wide": (200, 0), "pipeline": (14, 6)}
-MODELS = {
-    "forest": RandomForestClassifier(500, random_state=1),
-    "lightgbm": LGBMClassifier(n_estimators=300, num_leaves=31, verbose=-1),
-    "histgb": HistGradientBoostingClassifier(random_state=1),
-    "xgboost": XGBClassifier(n_estimators=300, max_depth=6),
+TRAINING_ROWS, BATCH = 10_000, 20_000
+PEERS = ("own", "oneDAL", "ONNX Runtime")
+
+
+def lightgbm(trees: int = 300, leaves: int = 31) -> LGBMClassifier:
+    return LGBMClassifier(n_estimators=trees, num_leaves=leaves, verbose=-1)
+
+
+def xgboost(trees: int = 300, depth: int = 6) -> XGBClassifier:
+    return XGBClassifier(n_estimators=trees, max_depth=depth)
+
+
+def catboost(X: pd.DataFrame) -> CatBoostClassifier:
+    labels = X.select_dtypes(exclude="number").columns.tolist()
+    return CatBoostClassifier(cat_features=labels or None, verbose=0, allow_writing_files=False)
+
+
+def pipeline(X: pd.DataFrame) -> object:
+    return make_model("forest", X, "classification").set_params(model=lightgbm())
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    make: Callable[[pd.DataFrame], object]
+    peer: str = "own"  # the one besides the model's own predict
+    one_row: bool = False  # one row is timed too
+    labels: bool = False  # the table keeps its text columns
+
+
+CASES = {
+    "lightgbm": Case("LightGBM, 300 trees", lambda _: lightgbm(), "oneDAL", True),
+    "xgboost": Case("XGBoost, 300 trees of depth 6", lambda _: xgboost(), "oneDAL"),
+    "deep-xgboost": Case("XGBoost, 500 trees of depth 10", lambda _: xgboost(500, 10)),
+    "deep-lightgbm": Case(
+        "LightGBM, 1,000 trees of 127 leaves", lambda _: lightgbm(1000, 127), one_row=True
+    ),
+    "catboost": Case("CatBoost, defaults", catboost),
+    "categories": Case("CatBoost with categories", catboost, labels=True),
+    "small-forest": Case(
+        "forest of 50 trees", lambda _: RandomForestClassifier(50, random_state=1)
+    ),
+    "forest": Case(
+        "forest of 500 trees",
+        lambda _: RandomForestClassifier(500, random_state=1),
+        "ONNX Runtime",
+        True,
+    ),
+    "pipeline": Case("LightGBM in a Pipeline", pipeline, one_row=True, labels=True),
+    "calibrated": Case("calibrated LightGBM", lambda _: CalibratedClassifierCV(lightgbm(), cv=3)),
+    "voting": Case(
+        "vote of LightGBM and XGBoost",
+        lambda _: VotingClassifier([("a", lightgbm()), ("b", xgboost())], voting="soft"),
+    ),
+    "third-party": Case(
+        "LightGBM behind feature_engine", lambda _: make_pipeline(MeanMedianImputer(), lightgbm())
+    ),
 }
 
 
+def load(path: Path | None, labels: bool) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame]:
+    """Training rows with their labels, and new rows. Both tables have 23 columns."""
+    if path is None:
+        X, y = credit_like(TRAINING_ROWS + BATCH, *((20, 3) if labels else (23, 0)))
+    else:
+        X = pd.read_parquet(path).sample(frac=1, random_state=0, ignore_index=True)
+        y = X.pop("target").to_numpy()
+        for name in () if labels else X.select_dtypes(exclude="number"):
+            X[name] = pd.factorize(X[name], sort=True)[0]
+    return X[:TRAINING_ROWS], y[:TRAINING_ROWS], X[TRAINING_ROWS : TRAINING_ROWS + BATCH]
+
+
 @memory.cache
-def fitted(model: str, table: str) -> object:
-    X, y = credit_like(TRAINING_ROWS, *TABLES[table])
-    if table != "pipeline":
-        return MODELS[model].fit(X, y)
-    return make_model("forest", X, "classification").set_params(model=MODELS[model]).fit(X, y)
+def fitted(model: object, X: pd.DataFrame, y: np.ndarray) -> object:
+    return model.fit(X, y)
 
 
-def onnx_session(forest: object, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Its threads would otherwise keep spinning while the next call is timed.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+@memory.cache
+def onnx_graph(forest: object) -> bytes:
+    from skl2onnx import to_onnx
+
     example = np.zeros((1, forest.n_features_in_), np.float32)
-    return onnxruntime.InferenceSession(onnx_graph(forest, example), options)
-
-
-@memory.cache
-def onnx_graph(forest: object, example: np.ndarray) -> bytes:
     return to_onnx(forest, example, options={"zipmap": False}).SerializeToString()
 
 
-def measure(name: str, table: str, threads: int, sizes: list[int]) -> None:
-    model = fitted(name, table)
-    steps, final = split(model)
-    session = onnx_session(final, threads) if name == "forest" and not steps else None
-    if "n_jobs" in final.get_params():
-        final.set_params(n_jobs=threads)
-    X, _ = credit_like(TRAINING_ROWS, *TABLES[table])
-    tta = tabtta.wrap(model, X, alpha=0.3, beta=0.15, shrinkage=10, n_jobs=threads)
-    tta.predict_proba(X)
-    reference = transform(steps, X[:100])
-    dummies = range(TABLES[table][0], reference.shape[1])
-    for n_rows in sizes:
-        rows, _ = credit_like(n_rows, *TABLES[table], seed=1)
+def own_predict(model: object, threads: int) -> Callable:
+    if isinstance(model, CatBoostClassifier):
+        return lambda rows: model.predict_proba(rows, thread_count=threads)
+    # Inside a meta-estimator the boosters follow OpenMP's limit, except for LightGBM.
+    members = [each.estimator for each in getattr(model, "calibrated_classifiers_", ())]
+    members += model.estimators_ if isinstance(model, VotingClassifier) else []
+    for member in members or [model[-1] if hasattr(model, "steps") else model]:
+        member.set_params(n_jobs=threads)
+    return model.predict_proba
+
+
+def other_predict(peer: str, model: object, threads: int) -> Callable | None:
+    if peer == "oneDAL" and find_spec("daal4py"):
+        import daal4py
+
+        daal4py.daalinit(threads)
+        return daal4py.mb.convert_model(model).predict_proba
+    if peer == "ONNX Runtime" and find_spec("onnxruntime") and find_spec("skl2onnx"):
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # Its threads would otherwise keep spinning while the next call is timed.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        session = onnxruntime.InferenceSession(onnx_graph(model), options)
+        return lambda rows: session.run(None, {"X": np.asarray(rows, np.float32)})[1]
+    return None
+
+
+def measure(case: Case, path: Path | None, options: argparse.Namespace) -> None:
+    X, y, new = load(path, case.labels)
+    model = fitted(case.make(X), X, y)
+    tta = tabtta.wrap(model, X, alpha=options.alpha, beta=options.alpha / 2, shrinkage=10)
+    batches = {f"{len(new):,}": new}
+    if case.one_row:
+        batches["1"] = new[:1] if case.labels else new[:1].to_numpy()
+    found: dict[str, list[dict[str, float]]] = {size: [] for size in batches}
+    for threads in options.threads:
         calls = {
-            "tabtta": lambda rows=rows: tta.predict_proba(rows),
-            "plain": lambda rows=rows: model.predict_proba(rows),
-            "article": lambda rows=rows: tabtta.predict_proba_with_tta(
-                transform(steps, rows), final, dummies, num_tta=5, reference=reference
-            ),
+            "tabtta": tta.set_params(n_jobs=threads).predict_proba,
+            "own": own_predict(model, threads),
         }
-        if session:
-            calls["onnx"] = lambda rows=rows: session.run(None, {"X": rows.to_numpy(np.float32)})
-        times = race(calls, 0.3)
+        if other := other_predict(case.peer, model, threads):
+            np.testing.assert_allclose(other(new[:50]), calls["own"](new[:50]), atol=0.02)
+            calls[case.peer] = other
+        with threadpool_limits(threads):
+            for size, rows in batches.items():
+                calls["tabtta"](rows[:1000])  # compiles
+                timed = {name: lambda f=f, rows=rows: f(rows) for name, f in calls.items()}
+                found[size].append(race(timed, options.seconds))
+    for size, runs in found.items():
         ratios = [
-            f"{times[peer] / times['tabtta']:.1f}" if peer in times else ""
-            for peer in ("plain", "article", "onnx")
+            " / ".join(f"{times[peer] / times['tabtta']:.2f}" for times in runs if peer in times)
+            for peer in PEERS
         ]
-        cells = [name, table, threads, f"{n_rows:,}", duration(times["tabtta"]), *ratios]
-        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+        ours = " / ".join(duration(times["tabtta"]) for times in runs)
+        cells = [case.title, path.stem if path else "generated", size, tta.engine_, ours, *ratios]
+        print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=list(MODELS))
-    parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=list(TABLES))
+    parser.add_argument("data", nargs="?", type=Path)
+    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rows", nargs="+", type=int, default=[1, 1000, 100_000])
+    parser.add_argument("--alpha", type=float, default=0.3, help="beta is half of it")
+    parser.add_argument("--seconds", type=float, default=0.15, help="the least for each timing")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    print("| model | table | threads | rows | tabtta | plain | article | ONNX Runtime |")
+    print("| model | table | rows | engine | time | its own predict | oneDAL | ONNX Runtime |")
     print("|---" * 8 + "|")
-    for name in options.models:
-        for table in options.tables:
-            for threads in options.threads:
-                with threadpool_limits(threads):
-                    measure(name, table, threads, options.rows)
+    for name in options.cases:
+        for path in [None, *([options.data / "credit" / "taiwan.parquet"] if options.data else [])]:
+            measure(CASES[name], path, options)
 
 
 if __name__ == "__main__":
