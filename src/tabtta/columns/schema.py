@@ -96,9 +96,6 @@ def is_fixed(x: Array, special: tuple[float, ...]) -> Array:
     return fixed
 
 
-is_frozen = is_fixed  # until its last caller has moved
-
-
 def align(
     table: Table, names: tuple[str, ...] | None, width: int, owner: str, argument: str = "X"
 ) -> Table:

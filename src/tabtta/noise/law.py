@@ -7,7 +7,7 @@ import numpy as np
 
 from tabtta._utils.jit import read_only
 from tabtta._utils.typing import Array
-from tabtta.columns.schema import Category, Dummies, Numeric, Schema, is_frozen
+from tabtta.columns.schema import Category, Dummies, Numeric, Schema, is_fixed
 from tabtta.columns.table import Change, Table
 from tabtta.noise.categorical import CategoryLaw, Redraw, make_redraw
 from tabtta.noise.draws import stratified
@@ -51,7 +51,7 @@ class Noise:
 class Copier:
     """Makes a fixed number of changed copies of any rows.
 
-    `room` is how many cells it may keep, to serve many small batches faster.
+    `room` is how many numbers it may keep, to serve many small batches faster.
     """
 
     def __init__(self, noise: Noise, n_copies: int, room: int = 0) -> None:
@@ -61,8 +61,8 @@ class Copier:
         self._n_rows = 0  # so far
         variables = noise.schema.variables
         self._active = [(int(v), variables[v]) for v in np.flatnonzero(noise.strengths)]
-        n_cells = sum(len(each.mass) for _, each in self._active if isinstance(each, Numeric))
-        self._has_room = n_cells * n_copies <= room
+        n_bins = sum(len(each.mass) for _, each in self._active if isinstance(each, Numeric))
+        self._has_room = n_bins * n_copies <= room
         self._read = sorted(
             j for _, each in self._active if not isinstance(each, Category) for j in each.columns
         )
@@ -90,18 +90,18 @@ class Copier:
         return table.stack(self.n_copies, changes)
 
     def _shifted(self, v: int, variable: Numeric, x: Array) -> Array:
-        scale, cells = self.noise.scale_of(v), np.empty(len(x), np.intp)
-        locate(variable.values, read_only(x), cells)
-        # All rows share the draws, so many rows are served by one table over the cells.
+        scale, bins = self.noise.scale_of(v), np.empty(len(x), np.intp)
+        locate(variable.values, read_only(x), bins)
+        # All rows share the draws, so many rows are served by one table over the bins.
         n_rows = self._n_rows if self._has_room else len(x)
         if n_rows > len(scale.scores) and v not in self._moves:
             every = np.arange(len(scale.scores))
             self._moves[v] = scale.destinations(every, self._shifts[v], _STAY).astype(np.int32)
         if v in self._moves:
-            picks = self._moves[v].take(cells, axis=1, mode="clip")
+            picks = self._moves[v].take(bins, axis=1, mode="clip")
         else:
-            picks = scale.destinations(cells, self._shifts[v], _STAY)
-        picks[:, np.flatnonzero(is_frozen(x, variable.special))] = _STAY
+            picks = scale.destinations(bins, self._shifts[v], _STAY)
+        picks[:, np.flatnonzero(is_fixed(x, variable.special))] = _STAY
         return picks
 
     def _redrawn(self, v: int, own: Array) -> Array:
@@ -115,7 +115,7 @@ class Copier:
         bits = np.array([numbers[j] for j in variable.columns])
         none = len(variable.frequencies) - 1
         own = np.where(bits.any(axis=0), np.array(variable.hot)[bits.argmax(axis=0)], none)
-        levels = self._redrawn(v, np.where(is_frozen(bits, variable.special).any(axis=0), -1, own))
+        levels = self._redrawn(v, np.where(is_fixed(bits, variable.special).any(axis=0), -1, own))
         stays = np.where(levels == _STAY, _STAY, 0).astype(np.int32)
         for j, hot in zip(variable.columns, variable.hot, strict=True):
             yield j, stays | (levels == hot)

@@ -1,6 +1,6 @@
 """The law of numeric noise: shift a value's score, and read the result back as a value.
 
-A value in cell ``c`` has the score ``scores[c]``. Shifted upward, it becomes the last training
+A value in bin ``c`` has the score ``scores[c]``. Shifted upward, it becomes the last training
 value whose interval it has reached, if that is above itself; likewise downward. So a move always
 ends on a training value or nowhere, and for a fixed shift it is monotone in the value.
 """
@@ -55,12 +55,12 @@ def count_below(ordered: Array, x: float) -> int:
 
 
 @kernel
-def locate(values: Array, x: Array, cells: Array) -> None:
-    """Find the cell of each x: 2k + 1 if it is ``values[k]``, and 2k in the gap below that."""
+def locate(values: Array, x: Array, bins: Array) -> None:
+    """Find the bin of each x: 2k + 1 if it is ``values[k]``, and 2k in the gap below that."""
     # Many binary searches take each step together, so that no load waits for the one before.
     found = np.empty(min(len(x), _SEARCHES), np.uint32)
     for first in range(0, len(x), _SEARCHES):
-        block, out = x[first : first + _SEARCHES], cells[first : first + _SEARCHES]
+        block, out = x[first : first + _SEARCHES], bins[first : first + _SEARCHES]
         for i in range(len(block)):
             found[i] = 0
         size = len(values)
@@ -77,18 +77,18 @@ def locate(values: Array, x: Array, cells: Array) -> None:
 
 @dataclass(frozen=True)
 class Scale:
-    """Where a column's cells lie on the line along which noise acts."""
+    """Where a column's bins lie on the line along which noise acts."""
 
-    scores: Array  # (2m + 1,), one for each cell
+    scores: Array  # (2m + 1,), one for each bin
     lower: Array  # (m,): each training value owns the scores from `lower` to `upper`
     upper: Array
 
-    def destinations(self, cells: Array, shifts: Array, stay: int) -> Array:
-        """The training value that each cell moves to (shifts, cells), or ``stay``."""
-        score = self.scores[cells] + shifts[:, None]
+    def destinations(self, bins: Array, shifts: Array, stay: int) -> Array:
+        """The training value that each bin moves to (shifts, bins), or ``stay``."""
+        score = self.scores[bins] + shifts[:, None]
         up = np.searchsorted(self.lower, score, side="right") - 1
         down = np.searchsorted(self.upper, score, side="left")
-        return np.where(2 * up + 1 > cells, up, np.where(2 * down + 1 < cells, down, stay))
+        return np.where(2 * up + 1 > bins, up, np.where(2 * down + 1 < bins, down, stay))
 
 
 def make_scale(variable: Numeric, name: ScaleName) -> Scale:
@@ -96,7 +96,7 @@ def make_scale(variable: Numeric, name: ScaleName) -> Scale:
 
 
 def _rank_scale(variable: Numeric) -> Scale:
-    """Normal scores: a cell lies at Φ⁻¹ of its mid-rank, and a value owns its rank interval."""
+    """Normal scores: a bin lies at Φ⁻¹ of its mid-rank, and a value owns its rank interval."""
     mass = variable.mass / variable.mass.sum()
     top = np.cumsum(mass)
     edges = ndtri(top[:-1])
