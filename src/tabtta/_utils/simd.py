@@ -9,11 +9,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
+from tabtta._utils.typing import Array
+
 LANES = 32
+_LINE = 64  # bytes
 
 _ARITHMETIC = {
     operator.add: "fadd", operator.sub: "fsub", operator.mul: "fmul", operator.truediv: "fdiv",
@@ -51,30 +55,70 @@ def _widened(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, blank, ir.VectorType(index, LANES)(None))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _held(table: Any) -> Any:
+    """What is loaded from a table. One of a single dimension has one lane, and gives scalars."""
+    assert table.layout == "C"
+    return table.dtype if table.ndim == 1 else _Vector(table.dtype)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, has_lane: bool) -> Any:
     kind = signature.args[0]
-    assert kind.ndim == 2 and kind.layout == "C"
     table = context.make_array(kind)(context, builder, arguments[0])
-    row, lane = (context.cast(builder, arguments[i], signature.args[i], types.intp) for i in (1, 2))
-    offset = builder.add(builder.mul(row, builder.extract_value(table.shape, 1)), lane)
-    vector = context.get_value_type(_Vector(kind.dtype))
-    return builder.bitcast(builder.gep(table.data, [offset]), vector.as_pointer())
+    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    if kind.ndim == 2 and has_lane:
+        lane = context.cast(builder, arguments[2], signature.args[2], types.intp)
+        offset = builder.add(builder.mul(offset, builder.extract_value(table.shape, 1)), lane)
+    elif kind.ndim == 2:
+        offset = builder.mul(offset, offset.type(LANES))
+    pointer = context.get_value_type(_held(kind)).as_pointer()
+    return builder.bitcast(builder.gep(table.data, [offset]), pointer)
+
+
+def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address = _address(context, builder, signature, arguments, len(arguments) == 3)
+    return builder.load(address, align=1)
+
+
+def _emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    address = _address(context, builder, signature, arguments, len(arguments) == 4)
+    value = arguments[-1] if signature.args[0].ndim == 1 else _widened(builder, arguments[-1])
+    builder.store(value, address, align=1)
 
 
 def _load(_: Any, table: Any, row: Any, lane: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=1)
+    return _held(table)(table, row, lane), _emit_load
 
-    return _Vector(table.dtype)(table, row, lane), emit
+
+def _get(_: Any, table: Any, row: Any) -> Any:
+    return _held(table)(table, row), _emit_load
 
 
 def _store(_: Any, table: Any, row: Any, lane: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        builder.store(_widened(builder, arguments[3]), address, align=1)
-
     _item(table.dtype, value)
-    return types.void(table, row, lane, value), emit
+    return types.void(table, row, lane, value), _emit_store
+
+
+def _put(_: Any, table: Any, row: Any, value: Any) -> Any:
+    _item(table.dtype, value)
+    return types.void(table, row, value), _emit_store
+
+
+def _doubles(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fpext(arguments[0], context.get_value_type(signature.return_type))
+
+    return (_Vector(types.float64) if isinstance(vector, _Vector) else types.float64)(vector), emit
+
+
+def _total(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, index, size = arguments[0], ir.IntType(32), LANES
+        while size := size // 2:
+            halves = (ir.VectorType(index, size)(list(range(i, i + size))) for i in (0, size))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, half) for half in halves))
+        return builder.extract_element(value, index(0))
+
+    return vector.item(vector), emit
 
 
 def _where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
@@ -92,6 +136,17 @@ def _where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
 load: Callable[[Any, Any, Any], Any] = intrinsic(_load)
 store: Callable[[Any, Any, Any, Any], None] = intrinsic(_store)
 where: Callable[[Any, Any, Any], Any] = intrinsic(_where)
+# `get(table, row)` and `put(table, row, value)` do the same for a table that is `LANES` wide.
+get: Callable[[Any, Any], Any] = intrinsic(_get)
+put: Callable[[Any, Any, Any], None] = intrinsic(_put)
+doubles: Callable[[Any], Any] = intrinsic(_doubles)  # a float32 vector as float64
+total: Callable[[Any], Any] = intrinsic(_total)  # the sum of the lanes, always in the same order
+
+
+def blank_table(height: int, width: int = LANES) -> Array:
+    """Zeros in float32 that start on a cache line. A vector across two lines takes two loads."""
+    space = np.zeros(height * width + _LINE // 4, np.float32)
+    return space[-space.ctypes.data % _LINE // 4 :][: height * width].reshape(height, width)
 
 
 def _define(operation: Any) -> None:

@@ -26,6 +26,7 @@ from tabtta.trees.flat import TreeModel, Trees, UnsupportedModel
 
 _PROBE_CELLS = 1 << 23
 _MAX_IMAGE_CELLS = 1 << 26
+Scales = tuple[tuple[Array, Array], tuple[Array, Array], Array]
 
 
 class FeatureMap:
@@ -36,6 +37,10 @@ class FeatureMap:
         self.trees: Trees = model.trees
         names = schema.names if schema.named else None
         sources = trace(steps, names, len(schema.columns))
+        if model.inputs is not None:
+            if any(len(columns) > 1 for columns in model.inputs):
+                raise UnsupportedModel("it splits on statistics of several columns together")
+            sources = [sources[j] for (j,) in model.inputs]
         if len(sources) != model.n_features:
             raise UnsupportedModel("its features cannot be matched with the table's columns")
         owner = {j: v for v, variable in enumerate(schema.variables) for j in variable.columns}
@@ -48,30 +53,42 @@ class FeatureMap:
         # Each feature's value at each training value or level of its variable.
         self.images, witness = self._probe()
         self.is_numeric = np.zeros(model.n_features, bool)
+        folded = set()
         for f, image in list(self.images.items()):
             variable = schema.variables[self.variable_of[f]]
             if isinstance(variable, Numeric):
                 if np.isnan(image).any():
                     raise UnsupportedModel(f"it takes some values of {variable.name!r} as missing")
                 if not (sources[f].ordered and (np.diff(image) >= 0).all()):
-                    raise UnsupportedModel(
-                        f"it does not use {variable.name!r} in its numeric order"
-                    )
-                if image[0] == image[-1]:  # such as a flag for missing values
+                    folded.add(int(self.variable_of[f]))
+                elif image[0] == image[-1]:  # such as a flag for missing values
                     self.variable_of[f] = -1
                     del self.images[f]
-                else:
-                    self.is_numeric[f] = True
+                    continue
+                self.is_numeric[f] = True
+
+        # A number is folded if any of its features does not rise with it, as weights of evidence
+        # do not. Each split on it then takes a set of its training values, and not all below a cut.
+        self.is_folded = np.isin(self.variable_of, list(folded))
+        if model.is_forest:
+            self.require_rising()
+        for v in folded:
+            if len(set(self.column_of[self.variable_of == v])) > 1:
+                name = schema.variables[v].name
+                raise UnsupportedModel(f"it uses {name!r} twice, and not in its numeric order")
 
         if self.is_numeric[self.trees.feature[self.trees.category_set >= 0]].any():
             raise UnsupportedModel("it splits a numeric column by sets of values")
 
         moving = self.variable_of >= 0
         self.read = RowReader(steps, model, schema, self.column_of[moving])
-        if steps and witness:
+        if steps and witness and model.inputs is None:
             self.read.find_shortcut(sources, model, *witness)
         lanes = [self.read.lane.get(j, -1) for j in self.column_of]
         self.lane_of = np.where(moving, lanes, -1).astype(np.int32)
+        if marked := [f for f in model.encode.missing if self.is_numeric[f]]:
+            self.read.marked = np.array(marked), self.lane_of[marked]
+        self._scales: dict[str, Scales] = {}
 
     @cached_property
     def flat_images(self) -> tuple[Array, Array]:
@@ -80,19 +97,31 @@ class FeatureMap:
     @cached_property
     def n_left(self) -> Array:
         """For each split on a numeric variable, how many of its training values go left."""
-        return _count_left(self.trees.feature, self.trees.threshold, self.is_numeric,
-                           *self.flat_images)  # fmt: skip
+        self.require_rising()
+        return self.count_left(self.trees.feature, self.trees.threshold)
 
-    def scales(self, noise: Noise) -> tuple[tuple[Array, Array], tuple[Array, Array], Array]:
-        """Every variable's cell scores, and the edges to cross at each `n_left`.
+    def require_rising(self) -> None:
+        """For an engine that takes each split on a number as one cut of its line."""
+        if self.is_folded.any():
+            name = self.schema.variables[self.variable_of[self.is_folded.argmax()]].name
+            raise UnsupportedModel(f"it does not use {name!r} in its numeric order")
+
+    def count_left(self, feature: Array, threshold: Array) -> Array:
+        """How many training values are at most each threshold, for features that rise."""
+        return _count_left(feature, threshold, self.is_numeric, *self.flat_images)
+
+    def scales(self, noise: Noise) -> Scales:
+        """Every variable's bin scores, and the edges to cross at each `n_left`; not to be changed.
 
         With k values left of a split, a row on the left leaves once its score reaches ``up[k]``,
         and a row on the right once its score is down to ``down[k]``.
         """
-        scales = [noise.scale_of(v) if n else None for v, n in enumerate(self.schema.is_numeric)]
-        up = ragged([np.append(s.lower, np.inf) if s else () for s in scales])
-        down = ragged([np.append(-np.inf, s.upper) if s else () for s in scales])
-        return ragged([s.scores if s else () for s in scales]), up, down[0]
+        if noise.scale not in self._scales:
+            each = [noise.scale_of(v) if n else None for v, n in enumerate(self.schema.is_numeric)]
+            up = ragged([np.append(s.lower, np.inf) if s else () for s in each])
+            down = ragged([np.append(-np.inf, s.upper) if s else () for s in each])
+            self._scales[noise.scale] = ragged([s.scores if s else () for s in each]), up, down[0]
+        return self._scales[noise.scale]
 
     def _probe(self) -> tuple[dict[int, Array], tuple[Table, Any] | None]:
         """The images, and some of the rows that gave them, with the steps' output for those."""

@@ -27,10 +27,6 @@ class Rows:
     features: Array  # (features, rows), as the trees compare them
     bins: Array  # int16 (lanes, rows): a number's bin, 0 for a level, or FIXED
 
-    @property
-    def cells(self) -> Array:
-        return self.bins
-
     def __len__(self) -> int:
         return int(self.features.shape[1])
 
@@ -41,6 +37,8 @@ class RowReader:
     def __init__(self, steps: list[Any], model: TreeModel, schema: Schema, columns: Array) -> None:
         self.steps, self.encode, self._named = steps, model.encode, schema.named
         self.shortcut: Shortcut | None = None
+        # The features in which the model takes a range of numbers as missing, and their lanes.
+        self.marked: tuple[Array, Array] | None = None
         owner = {j: variable for variable in schema.variables for j in variable.columns}
         moving = {owner[j]: None for j in columns.tolist()}
         self._labelled = [(v, j) for v in moving if isinstance(v, Category) for j in v.columns]
@@ -92,6 +90,9 @@ class RowReader:
         _fill_bins(moving, *self._values, *self._special, self._leader, bins)
         for variable, j in self._labelled:
             np.minimum(variable.codes(labels[j]), 0, out=bins[self.lane[j]])
+        if self.marked:
+            which, rows = np.nonzero(np.isnan(features[self.marked[0]]))
+            bins[self.marked[1][which], rows] = FIXED
         return Rows(read_only(features), bins)
 
     def _by_the_steps(self, table: Table) -> Array:
