@@ -104,9 +104,10 @@ def test_a_regressors_report_leads_with_its_own_loss(model, name, loss):
     assert tabtta.evaluate(model, X, amount, cv=2, rivals=False, tta=NOISE).tables[0].metric == name
 
 
-def test_a_target_outside_the_transforms_domain_is_not_scored():
+def test_a_target_outside_the_transforms_domain_is_refused():
     model = TransformedTargetRegressor(Ridge(), func=np.log, inverse_func=np.exp).fit(X, amount)
-    assert "cannot measure" in tabtta.wrap(model, X, **NOISE).evaluate(X, amount - 1).verdict
+    with pytest.raises(ValueError, match="transform of its target does not take"):
+        tabtta.wrap(model, X, **NOISE).evaluate(X, amount - 1)
 
 
 def test_a_loss_that_is_not_known_is_never_called_a_gain():

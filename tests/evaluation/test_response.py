@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.linear_model import Ridge
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import tabtta
 from tabtta.evaluation import make_model, response, tuning_report
@@ -110,3 +110,13 @@ def test_monotone_columns_are_checked_and_a_reversal_is_the_verdict():
     assert "breaks the monotone constraint on age, debt" in report.verdict
     assert wording.verdict_tone(report.tables[0]) == "worse"
     assert "reverses by" in report.to_html()
+
+
+@pytest.mark.parametrize(("positive", "direction"), [("good", 1), ("bad", -1)])
+def test_a_constraints_direction_is_that_of_the_class_in_the_charts(positive, direction):
+    model = DecisionTreeClassifier(max_depth=3, monotonic_cst=[1]).fit(X[["debt"]], labels)
+    tta = tabtta.wrap(model, X[["debt"]], engine="exact", **NOISE)
+    table = tta.evaluate(X[["debt"]], labels, positive=positive).tables[0]
+    (check,), (curve,) = table.monotone, table.responses
+    assert check.direction == np.sign(curve.tta[-1] - curve.tta[0]) == direction
+    assert check.plain == check.tta == 0

@@ -7,8 +7,9 @@ import numpy as np
 
 from tabtta._utils.typing import Array
 from tabtta.evaluation.outputs import Target
-from tabtta.evaluation.report.results import BadRates, Calibration, ClassShare, Stability
+from tabtta.evaluation.report.results import BadRates, Calibration, ObservedShare, Stability
 from tabtta.evaluation.scoring import Predictions
+from tabtta.summary import ClassShare
 
 _PAIR = ("plain", "tta")
 _APPROVAL_RATES = np.arange(1, 51) / 50
@@ -60,11 +61,21 @@ def calibration(
     return tuple(curves), subject
 
 
-def class_shares(predictions: Predictions, target: Target) -> tuple[ClassShare, ...]:
+def class_shares(predictions: Predictions, target: Target) -> tuple[ObservedShare, ...]:
     share = predictions.weight / predictions.weight.sum()
-    columns = (predictions.y, *(predictions.decisions[method] for method in _PAIR))
-    shares = (np.bincount(column, share, len(target.classes)).tolist() for column in columns)
-    return tuple(map(ClassShare, map(str, target.classes), *shares))
+    shares = (
+        np.bincount(predictions.decisions[method], share, len(target.classes)).tolist()
+        for method in _PAIR
+    )
+    return with_observed(list(map(ClassShare, map(str, target.classes), *shares)), predictions)
+
+
+def with_observed(shares: Sequence[ClassShare], rows: Predictions) -> tuple[ObservedShare, ...]:
+    observed = np.bincount(rows.y, rows.weight / rows.weight.sum(), len(shares)).tolist()
+    return tuple(
+        ObservedShare(**vars(share), observed=real)
+        for share, real in zip(shares, observed, strict=True)
+    )
 
 
 def stability(predictions: Predictions, target: Target, positive: int | None) -> Stability:

@@ -81,7 +81,7 @@ def run_fold(experiment: Experiment, rows: LabelledData, split: Split, first: bo
     losses = own.per_row(everything.encode(test.y), scored, test.weight_or_ones)
     labels = () if everything.is_regression else seen
     responses = leading_responses(tta, test.X, positive, labels) if first else ()
-    monotone = check_monotone(tta, test.X) if first else ()
+    monotone = check_monotone(tta, test.X, positive) if first else ()
     choice = FoldChoice.of(tta.summary(), leaf_size)
     return FoldResult(outputs, decisions, losses, own.name, choice, responses, monotone)
 

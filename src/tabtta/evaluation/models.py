@@ -108,7 +108,7 @@ def _model(name: str, task: Task, random_state: int, n_jobs: int | None) -> Any:
         library = import_module(module)
     except ModuleNotFoundError:
         raise ValueError(
-            f"The model {name!r} needs the package {module}; install tabtta[boosters]."
+            f"The model {name!r} needs the package {module}; run pip install {module}."
         ) from None
     settings: dict[str, dict[str, Any]] = {
         "forest": {"n_estimators": 500, "n_jobs": n_jobs},

@@ -64,7 +64,7 @@ def leading_responses(
     return _responses(tta, table, [_sweep(names, v, n_points) for v in chosen], positive, labels)
 
 
-def check_monotone(tta: Any, X: Any) -> tuple[MonotoneCheck, ...]:
+def check_monotone(tta: Any, X: Any, positive: int | None) -> tuple[MonotoneCheck, ...]:
     """Move some rows through the whole range of each constrained column, and look for reversals."""
     n_rows, n_points = _IN_REPORT
     table, sweeps, signs = tta._table(X), [], []
@@ -79,16 +79,18 @@ def check_monotone(tta: Any, X: Any) -> tuple[MonotoneCheck, ...]:
             sweeps.append(sweep)
             signs.append((tta.schema_.names[j], direction))
     table = _some(table, n_rows)
-    found = []
+    target, found = Target.of_wrapper(tta), []
+    # With two classes a constraint is on the second, and it is reported for the positive one.
+    two = len(target.classes) == 2
+    columns, sign = (slice(1), -1) if two and positive == 0 else (slice(1 * two, None), 1)
     both = (_predict(model, table, sweeps) for model in (tta.plain_, tta))
     for (name, direction), *outputs in zip(signs, *both, strict=True):
         reversals = []
         for output in outputs:
-            # With two classes, a constraint is on the second.
-            rising = direction * (output[..., 1:] if hasattr(tta, "classes_") else output)
+            rising = sign * direction * output[..., columns]
             fall = float((np.maximum.accumulate(rising) - rising).max())
             reversals.append(fall if fall > _ROUNDING * np.abs(output).max() else 0.0)
-        found.append(MonotoneCheck(name, direction, len(table), len(outputs[0]), *reversals))
+        found.append(MonotoneCheck(name, sign * direction, len(table), len(outputs[0]), *reversals))
     return tuple(found)
 
 

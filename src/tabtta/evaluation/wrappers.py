@@ -11,7 +11,7 @@ from tabtta._utils.typing import Array
 from tabtta.columns.data import check_data, per_row
 from tabtta.columns.table import Table, as_table
 from tabtta.evaluation import provenance
-from tabtta.evaluation.diagnostics import diagnose
+from tabtta.evaluation.diagnostics import diagnose, with_observed
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.own_loss import OwnLoss
 from tabtta.evaluation.report import Report
@@ -109,7 +109,7 @@ def compare(
         summary=tta.summary(),
         own_loss=own.name,
         responses=leading_responses(tta, rows.table, shown_class),
-        monotone=check_monotone(tta, rows.table),
+        monotone=check_monotone(tta, rows.table, shown_class),
         **diagnose(everyone, target, shown_class),
     )
     return Report((table,))
@@ -127,9 +127,13 @@ def tuning_report(tta: Any, name: str = "table", *, positive: Any = None, X: Any
         predictions = Predictions.from_search(tta, target)
         shown_class, n_rows = target.positive(positive, predictions.y), len(predictions.y)
         found = diagnose(predictions, target, shown_class)
+        if summary.shares:  # the search also knows a rule that does not follow from these outputs
+            found["class_shares"] = with_observed(summary.shares, predictions)
+        if tta._fitted().plan.own_scale:
+            found["calibration_of"] = "transformed target"
     if X is not None:
         found["responses"] = leading_responses(tta, X, shown_class)
-        found["monotone"] = check_monotone(tta, X)
+        found["monotone"] = check_monotone(tta, X, shown_class)
     # Scoring the tuning rows again would ignore the search; the summary's interval allows for it.
     gain = summary.gain
     scores: tuple[Score, ...] = ()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from tabtta.summary import ColumnChange, Summary
+from tabtta.summary import ClassShare, ColumnChange, Summary
 
 METHODS = {
     "plain": "plain model",
@@ -99,13 +99,10 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class ClassShare:
-    """The weighted share of rows that are in a class, and that each model assigns to it."""
+class ObservedShare(ClassShare):
+    """A class's predicted shares of the rows, beside its real one."""
 
-    label: str
     observed: float
-    plain: float
-    tta: float
 
 
 @dataclass(frozen=True)
@@ -203,7 +200,7 @@ class TableResult:
     notes: list[str] = field(default_factory=list)
     own_loss: str | None = None  # the metric that the model was trained on
     positive: str | None = None  # the class of precision, recall and the bad rates
-    class_shares: tuple[ClassShare, ...] = ()
+    class_shares: tuple[ObservedShare, ...] = ()
     stability: Stability | None = None
     bad_rates: BadRates | None = None
     responses: tuple[Response, ...] = ()

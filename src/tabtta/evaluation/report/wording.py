@@ -92,7 +92,10 @@ def verdict(tables: tuple[TableResult, ...]) -> str:
 
 def table_verdict(table: TableResult) -> str:
     if table.kind == "tuning" and table.summary is not None:
-        return table.summary.verdict
+        names = ", ".join(_broken(table))
+        return table.summary.verdict + f" It breaks the monotone constraint on {names}." * bool(
+            names
+        )
     metric, found = metric_label(table.metric), table.headline("tta")
     if found.gain is None:
         why = "does not vary" if table.metric in METRICS else "or a prediction is out of its range"
@@ -128,8 +131,10 @@ def verdict_tone(table: TableResult) -> str:
     found = tone(table.headline("tta"))
     if tone(table.own_gain) == "worse" or _broken(table):
         return "worse"
-    unknown = table.kind != "tuning" and table.metric == "r2" and table.own_loss is None
-    return "" if found == "better" and (unknown or _harms_own_loss(table)) else found
+    doubtful = _harms_own_loss(table) or (table.metric == "r2" and table.own_loss is None)
+    if table.kind == "tuning" and table.summary is not None:
+        doubtful = table.summary.loss is not None and table.summary.loss.change > 0
+    return "" if found == "better" and doubtful else found
 
 
 def decisions_sentence(table: TableResult) -> str:
@@ -257,7 +262,8 @@ def monotone_grid(table: TableResult) -> Grid:
         ]
         for check in table.monotone
     ]
-    return Grid("Monotone constraints", ["column", "direction", "plain", "TTA"], rows)
+    subject = "prediction" if table.positive is None else f"score of class {table.positive}"
+    return Grid(f"Constraints on the {subject}", ["column", "direction", "plain", "TTA"], rows)
 
 
 def overview_grids(tables: tuple[TableResult, ...]) -> list[Grid]:
