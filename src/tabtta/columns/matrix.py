@@ -138,7 +138,7 @@ def to_matrix(
 
 def _cast(X: Any, dtype: DTypeLike, writable: bool) -> Array:
     try:
-        return np.array(X, dtype, copy=writable or None)
+        return np.array(X, dtype) if writable else np.asarray(X, dtype)
     except (TypeError, ValueError) as error:
         raise ValueError(f"The model takes only numbers, but in X: {error}.") from error
 
