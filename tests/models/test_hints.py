@@ -10,6 +10,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
+from trees.kit import XGB_KEEPS_LEVELS, HistR
 
 from tabtta.models.hints import (
     Hints,
@@ -84,12 +85,12 @@ def test_native_categories_are_read_from_every_library():
     fitted = lgbm().fit(X, y)
     loaded = lightgbm.Booster(model_str=fitted.booster_.model_to_string())
     native = xgb(enable_categorical=True).fit(X, y)
-    for model in (fitted, loaded, native, native.get_booster()):
+    for model in (fitted, loaded):
         assert hints(model).categorical == {1: ("c", "a", "b")}
+    for model in (native, native.get_booster()):
+        assert hints(model).categorical == {1: ("c", "a", "b") if XGB_KEEPS_LEVELS else ()}
     assert hints(fitted, X[["city", "code", "net income"]]).categorical == {0: ("c", "a", "b")}
-    assert hints(HistGradientBoostingRegressor(max_iter=2).fit(X, y)).categorical == {
-        1: ("a", "b", "c")
-    }
+    assert hints(HistR().fit(X, y)).categorical == {1: ("a", "b", "c")}
     assert hints(cat(cat_features=["city", "code"]).fit(X, y)).categorical == {1: (), 2: ()}
 
 

@@ -113,7 +113,7 @@ def test_weights_and_categories_follow_metadata_routing():
         {"num_parallel_tree": 5, "colsample_bynode": 0.5, "subsample": 0.8, "seed": 3},
         {"booster": "dart", "rate_drop": 0.5, "base_score": 0.2, "scale_pos_weight": 2},
         {"tree_method": "approx", "max_bin": 8, "monotone_constraints": "(1,0,0,0)"},
-        {"booster": "gblinear", "lambda": 0.1},
+        {"booster": "gblinear"},
     ],
 )
 def test_a_bare_xgboost_booster_is_trained_again_as_it_was(params):

@@ -5,15 +5,21 @@ from functools import partial
 
 import lightgbm as lgb
 import numpy as np
+import sklearn
 import xgboost as xgb
 from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn import ensemble
 
+from tabtta._utils.compat import release
 from tabtta.libraries import library_of
 from tabtta.libraries.reading import read_trees
 from tabtta.models.verify import check_trees
 from tabtta.trees.walk import predict_raw
 
+XGB_KEEPS_LEVELS = release(xgb.__version__) >= (3, 1)
+EXTRA_TREES_TAKE_NAN = release(sklearn.__version__) >= (1, 6)
+
+HIST = {"max_iter": 8, "random_state": 0, "categorical_features": "from_dtype"}
 FOREST = {"n_estimators": 5, "random_state": 0}
 LGB = {"n_estimators": 8, "verbose": -1, "n_jobs": 1, "min_data_per_group": 5}
 XGB = {"n_estimators": 8, "max_depth": 4, "n_jobs": 1, "enable_categorical": True}
@@ -21,8 +27,8 @@ CAT = {"iterations": 6, "depth": 3, "verbose": 0, "allow_writing_files": False, 
 Forest = partial(ensemble.RandomForestClassifier, **FOREST)
 Gradient = partial(ensemble.GradientBoostingClassifier, **FOREST)
 GradientR = partial(ensemble.GradientBoostingRegressor, **FOREST)
-Hist = partial(ensemble.HistGradientBoostingClassifier, max_iter=8, random_state=0)
-HistR = partial(ensemble.HistGradientBoostingRegressor, max_iter=8, random_state=0)
+Hist = partial(ensemble.HistGradientBoostingClassifier, **HIST)
+HistR = partial(ensemble.HistGradientBoostingRegressor, **HIST)
 Light, LightR = partial(lgb.LGBMClassifier, **LGB), partial(lgb.LGBMRegressor, **LGB)
 Xgb, XgbR = partial(xgb.XGBClassifier, **XGB), partial(xgb.XGBRegressor, **XGB)
 Cat, CatR = partial(CatBoostClassifier, **CAT), partial(CatBoostRegressor, **CAT)

@@ -9,8 +9,10 @@ import xgboost as xgb
 from scipy import sparse
 from sklearn import ensemble, tree
 from trees.kit import (
+    EXTRA_TREES_TAKE_NAN,
     FOREST,
     ONE_OF_EACH,
+    XGB_KEEPS_LEVELS,
     Cat,
     CatR,
     Forest,
@@ -86,7 +88,11 @@ def at_every_threshold(trees, X, special):
 @pytest.mark.parametrize("name", MODELS)
 def test_trees_give_the_librarys_output_at_thresholds_and_missing_values(name, draw):
     estimator, task = MODELS[name]
-    takes_nan = not name.startswith("gradient")
+    if name == "xgboost vector leaves" and not XGB_KEEPS_LEVELS:
+        pytest.skip("this XGBoost stores them in another form, and they are sampled")
+    takes_nan = (
+        EXTRA_TREES_TAKE_NAN if name.startswith("extra") else not name.startswith("gradient")
+    )
     X, y = draw(task=task, missing=takes_nan)
     trees = read_trees(estimator.fit(X, y)).trees
     special = [0.0, 1e-36, -1e-36, *[np.nan] * takes_nan]
@@ -145,7 +151,7 @@ def test_categories_are_matched_by_label_not_by_code(make, draw):
     assert_matches(estimator, X.assign(town=X.town.cat.set_categories(list("ra"))))
 
 
-STRICT_XGBOOST = not xgboost.__version__.startswith(("3.1.", "3.2."))
+STRICT_XGBOOST = XGB_KEEPS_LEVELS and not xgboost.__version__.startswith(("3.1.", "3.2."))
 
 
 @pytest.mark.parametrize("make", [Hist, Light, Xgb], ids=lambda make: make.func.__name__)
@@ -171,7 +177,10 @@ def test_polars_and_arrow_categories(make, container, draw):
     if make is Xgb and container == "polars" and STRICT_XGBOOST:
         pytest.skip("this XGBoost refuses Polars' Categorical")
     table = CONTAINERS[container](X)
-    estimator = make(**{"categorical_features": [1]} if make is Hist else {}).fit(table, y)
+    try:
+        estimator = make(**{"categorical_features": [1]} if make is Hist else {}).fit(table, y)
+    except TypeError:
+        pytest.skip("this release does not take the container")
     assert_matches(estimator, table)
     assert_matches(estimator, table[7:])
 
@@ -204,6 +213,7 @@ def test_coded_categories_with_unseen_negative_and_fractional_codes(library, dra
     np.testing.assert_array_equal(X, before)
 
 
+@pytest.mark.skipif(not XGB_KEEPS_LEVELS, reason="needs XGBoost 3.1")
 def test_xgboost_refuses_a_level_beyond_its_last_even_if_no_row_has_it(draw):
     X, y = draw(categories=True)
     estimator = Xgb().fit(X, y)

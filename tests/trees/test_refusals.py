@@ -11,6 +11,7 @@ from sklearn.linear_model import LinearRegression
 from trees.kit import (
     FOREST,
     ONE_OF_EACH,
+    XGB_KEEPS_LEVELS,
     Cat,
     Forest,
     Gradient,
@@ -56,6 +57,8 @@ def test_a_subclass_that_predicts_as_its_parent_is_read(draw):
     ],
 )
 def test_what_cannot_be_restated_says_why(fit, reason, draw):
+    if reason in ("non-ASCII", "missing=0") and not XGB_KEEPS_LEVELS:
+        pytest.skip("needs XGBoost 3.1")
     with pytest.raises(UnsupportedModel, match=reason):
         read_trees(fit(*draw(missing=False)))
 

@@ -118,8 +118,8 @@ class LightGBM(Adapter):
 
     def _codes(self) -> dict[int, list[int]]:
         """Ordered categories are not among these: LightGBM takes their codes as numbers."""
-        declared = next(filter(None, map(self.booster.params.get, _CATEGORIES)), ())
-        return {j: [] for j in declared if isinstance(j, int)} | {
+        declared = self._settings.get("categorical_feature", "").split(",")
+        return {int(j): [] for j in declared if j.isdigit() and "name:" not in declared[0]} | {
             j: sorted(code for code in info["values"] if code >= 0)
             for j, info in self._infos.items()
             if info.get("values")
@@ -204,16 +204,17 @@ class LightGBM(Adapter):
             return False
         if loss in ("quantile", "mape"):  # a median of zero is common, and leaves no other trace
             return False
-        step = abs(numbers(tree, "internal_value", float)[:1].sum()) / float(tree["shrinkage"])
+        values, weights = (numbers(tree, name, float) for name in ("leaf_value", "leaf_weight"))
+        step = abs(np.average(values, weights=weights)) / float(tree["shrinkage"])
         if loss != "log_loss" or len(self._first_round) > 1:
-            return bool(step > 0)
+            return bool(step > 1e-12 * np.abs(values).max())
         # At even odds a row has a curvature of a quarter, and only bagging moves the root.
-        weight, count = (numbers(tree, name, float).sum() for name in ("leaf_weight", "leaf_count"))
-        scale = float(re.findall(r"sigmoid:(\S+)", self._header["objective"] + " sigmoid:1")[0])
+        weight, count = weights.sum(), numbers(tree, "leaf_count").sum()
+        scale = float(self._settings.get("sigmoid", 1))
         is_weighted = float(self._settings.get("scale_pos_weight", 1)) != 1
         if is_weighted or not self.samples_uniformly():
             return False
-        return bool(step > 0 and (weight < 0.22 * scale**2 * count or step > 30 / np.sqrt(count)))
+        return bool(weight < 0.22 * scale**2 * count or step > 30 / np.sqrt(count))
 
     def class_weights(self, y: Array) -> Array | None:
         weights = self._recovered_weights(y, None) if self.is_bare else super().class_weights(y)
@@ -290,7 +291,9 @@ class LightGBM(Adapter):
         import lightgbm
 
         dropped = (*_STOPPING, *_ROUNDS, *_CATEGORIES)
-        params = {k: v for k, v in self.booster.params.items() if k not in dropped}
+        # Not every release fills in the params of a Booster that was made from text.
+        given = self.booster.params or {k: v for k, v in self._settings.items() if v}
+        params = {k: v for k, v in given.items() if k not in dropped}
         by_class = self._recovered_weights(y.astype(np.intp), weight) if self.n_classes() else None
         if by_class is not None:
             weight = by_class[y.astype(np.intp)] * (1 if weight is None else weight)

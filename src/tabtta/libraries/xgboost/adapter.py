@@ -232,6 +232,8 @@ class XGBoost(Adapter):
         return not self.is_bare or self.loss() != CUSTOM_LOSS
 
     def keeps_parameters(self) -> bool:
+        if self.is_bare and self._learner["gradient_booster"]["name"] == "gblinear":
+            return False  # its configuration reports the default penalties
         # Training sets a metric, unless told not to. A file holds neither.
         told = self._learner["learner_train_param"]["disable_default_eval_metric"]
         return bool(self._learner["metrics"]) or told != "0"
