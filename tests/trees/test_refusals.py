@@ -12,7 +12,6 @@ from trees.kit import (
     FOREST,
     ONE_OF_EACH,
     XGB_KEEPS_LEVELS,
-    Cat,
     Forest,
     Gradient,
     GradientR,
@@ -52,7 +51,6 @@ def test_a_subclass_that_predicts_as_its_parent_is_read(draw):
         (lambda X, y: xgb.XGBClassifier(n_estimators=2, booster="gblinear").fit(X, y), "linear"),
         (lambda X, y: Xgb().fit(X.assign(c=pd.Categorical(["é", "a"] * 200)), y), "non-ASCII"),
         (lambda X, y: Xgb(missing=0).fit(X.astype({"whole": "category"}), y), "missing=0"),
-        (lambda X, y: Cat(cat_features=["whole"]).fit(X, y), "categories"),
         *[(lambda X, y, make=make: make(), "not fitted") for make in ONE_OF_EACH],
     ],
 )

@@ -100,6 +100,15 @@ def forest_bag(forest: Any, tree: int) -> Array:
         return np.zeros(0, bool)
 
 
+def forest_miscount(features: Array) -> float:
+    """How far a forest's counts may be from its rows: summed over leaves, by the root of each.
+
+    Older releases put a few rows with missing values on the wrong side as they grew a tree, and a
+    pickle does not say which release grew it. Such trees are off by 0.04, other rows by over 0.3.
+    """
+    return 0.12 if np.isnan(features).any() else 0.0
+
+
 def xgboost_level_columns(model: Any) -> list[Any]:
     """The training levels in XGBoost's JSON model, which holds them from release 3.1 on."""
     return list(model["cats"]["enc"]) if "cats" in model else []

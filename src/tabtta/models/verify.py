@@ -85,23 +85,27 @@ def _plain_rows(model: TreeModel, sample: Any) -> Any:
 
 def _probes(model: TreeModel, plain: Any) -> Any:
     trees, rng = model.trees, np.random.default_rng(0)
+    if model.inputs is not None and isinstance(plain, np.ndarray):
+        plain = plain.astype(object)  # integer levels must not become floats
     features = model.encode(plain)
     labelled = set(category_positions(plain))
     takes_nan = _takes_nan(model, plain)
+    is_other_frame = is_frame(plain) and not is_pandas_dataframe(plain)
     sources: list[int] = []
     edits: _Edits = {}
 
     def edit(node: int, variant: int) -> None:
         """Change the newest row at one split."""
         j = int(trees.feature[node])
-        if j < 0:
+        if not 0 <= j < plain.shape[1]:  # a leaf, or a feature derived from categories
             return
         value = _values_around(trees.threshold[node])[variant]
         if np.isnan(value):
             allowed = takes_nan and (j not in labelled or is_pandas_dataframe(plain))
         else:
             allowed = np.isfinite(value) and trees.category_set[node] < 0 and j not in labelled
-        if allowed:
+        # LightGBM reads the least of values as zero in some containers, which differ by release.
+        if allowed and not (0 < abs(value) < 1e-30 and is_other_frame):
             edits.setdefault(j, {})[len(sources) - 1] = value
 
     # A split on a row's own path is sure to be reached.
