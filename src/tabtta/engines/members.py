@@ -13,7 +13,7 @@ import numpy as np
 from tabtta._utils.typing import Array
 from tabtta.columns.schema import Schema
 from tabtta.columns.table import Table
-from tabtta.engines.base import Averaging, Configured, Engine, Run
+from tabtta.engines.base import Averaging, Configured, Engine, Run, TreeEngine
 from tabtta.engines.smoothing import Smoothing
 from tabtta.models.outputs import Outputs, declared_kind, own_raw, read_outputs
 from tabtta.models.structure import (
@@ -25,7 +25,7 @@ from tabtta.models.structure import (
 )
 from tabtta.models.view import ModelView, view_of
 from tabtta.preprocessing.pipelines import Subset, joined, private_copy, split, transform
-from tabtta.preprocessing.probing import covering_rows
+from tabtta.preprocessing.probing import check_rows, covering_rows
 from tabtta.trees.flat import UnsupportedModel
 
 _TOLERANCE = 1e-4
@@ -36,18 +36,18 @@ class MembersEngine(Engine):
 
     def __init__(
         self, view: ModelView, schema: Schema, averaging: Averaging,
-        select: Callable[[ModelView], Engine],
+        select: Callable[[ModelView], Engine], real: Table | None = None,
     ) -> None:  # fmt: skip
-        """`select` gives a member its engine."""
+        """`select` gives a member its engine. The members' steps are checked on `real` rows."""
         steps, final = split(view.model)
         name = type(final).__name__
         if meta_name(final) is None:
-            raise UnsupportedModel(view.obstacle)
+            raise UnsupportedModel(view.obstacle or f"{name} has no members")
         if not has_stock_rule(final):
             raise UnsupportedModel(f"{name} has its own way of predicting")
         if meta_name(final) == "AdaBoostClassifier":
             # It counts weak learners' votes, which are as abrupt after smoothing as before.
-            raise UnsupportedModel(view.obstacle)
+            raise UnsupportedModel(view.obstacle or f"{name} is read as one booster")
         # A loaded plan has no other rows than these, and must come to the same engines.
         rows = covering_rows(schema)
         try:
@@ -67,6 +67,8 @@ class MembersEngine(Engine):
         if all(member.name == "sampled" for member in self.members):
             cause = next((m for m in self.members if m.can_shrink), self.members[0]).reason
             raise UnsupportedModel(f"none of its members takes a tree engine; of one, {cause}")
+        if real is not None:
+            self._check(real)
         self.prepare = Preparer([member.prepare for member in self.members])
         # A search and a prediction both hold every member's prepared rows at once.
         rows_each = [m.chunk_rows for m in self.members if m.name != "sampled"]
@@ -84,6 +86,14 @@ class MembersEngine(Engine):
     @property
     def is_monotone(self) -> bool:
         return any(member.is_monotone for member in self.members)
+
+    def _check(self, rows: Table) -> None:
+        """A loaded plan could not tell which member had failed, so one fails them all."""
+        for member in self.members:
+            if isinstance(member, MembersEngine):
+                member._check(rows)
+            elif isinstance(member, TreeEngine):
+                check_rows(member.view.steps, self.schema, member.feature_map.column_of, rows)
 
     def _run(self, smoothing: Smoothing) -> Run:
         runners = [
