@@ -54,8 +54,8 @@ class MembersEngine(Engine):
             with warnings.catch_warnings(action="ignore"):
                 views = _member_views(view, rows)
                 models = [model for model, _ in inner_models(final)]
-                self._rule = Rule(steps, final, view.outputs, models, [v.outputs for v in views])
-                gap = max(_gap(self._rule, view, views, each) for each in (rows, view.sample))
+                self.rule = Rule(steps, final, view.outputs, models, [v.outputs for v in views])
+                gap = max(_gap(self.rule, view, views, each) for each in (rows, view.sample))
         except Exception as error:  # each library has error classes of its own
             cause = str(error).partition("\n")[0]
             raise UnsupportedModel(f"its members could not be asked apart ({cause})") from error
@@ -100,7 +100,7 @@ class MembersEngine(Engine):
             member.configure(Smoothing(smoothing.noise, smoothing.shrinkage * member.can_shrink))
             for member in self.members
         ]
-        return Combiner(runners, self._rule)
+        return Combiner(runners, self.rule)
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,7 @@ def _linear_rule(engine: MembersEngine, smoothings: list[Smoothing]) -> Array | 
     raws = [run(run.prepare(table)) for run in runs]
     n_rows = 256 + 4 * sum(raw.shape[1] for raw in raws)
     raws = [raw[random.integers(len(raw), size=n_rows)] for raw in raws]
-    combined = engine._rule(raws, None)[:, : engine.outputs.parts[0][1]]
+    combined = engine.rule(raws, None)[:, : engine.outputs.parts[0][1]]
     given = np.hstack(raws)
     centred, gaps = given - given.mean(axis=0), combined - combined.mean(axis=0)
     # Probabilities add up to 1 but for rounding, which must not be taken for a direction.
