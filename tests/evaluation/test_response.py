@@ -1,3 +1,4 @@
+import lightgbm
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -120,3 +121,10 @@ def test_a_constraints_direction_is_that_of_the_class_in_the_charts(positive, di
     (check,), (curve,) = table.monotone, table.responses
     assert check.direction == np.sign(curve.tta[-1] - curve.tta[0]) == direction
     assert check.plain == check.tta == 0
+
+
+def test_many_classes_have_no_monotone_probabilities_to_check():
+    rows, three = X[["debt"]], np.digitize(value, [0.5, 2])
+    model = lightgbm.LGBMClassifier(n_estimators=2, monotone_constraints=[1], verbose=-1, n_jobs=1)
+    tta = tabtta.wrap(model.fit(rows, three), rows, engine="sampled", **NOISE)
+    assert tta.evaluate(rows, three).tables[0].monotone == ()

@@ -66,6 +66,9 @@ def leading_responses(
 
 def check_monotone(tta: Any, X: Any, positive: int | None) -> tuple[MonotoneCheck, ...]:
     """Move some rows through the whole range of each constrained column, and look for reversals."""
+    target = Target.of_wrapper(tta)
+    if len(target.classes) > 2:  # the margins are constrained, which leaves the probabilities free
+        return ()
     n_rows, n_points = _IN_REPORT
     table, sweeps, signs = tta._table(X), [], []
     directions = column_directions(tta._fitted().models[0], table.names, table.shape[1])
@@ -79,7 +82,7 @@ def check_monotone(tta: Any, X: Any, positive: int | None) -> tuple[MonotoneChec
             sweeps.append(sweep)
             signs.append((tta.schema_.names[j], direction))
     table = _some(table, n_rows)
-    target, found = Target.of_wrapper(tta), []
+    found = []
     # With two classes a constraint is on the second, and it is reported for the positive one.
     two = len(target.classes) == 2
     columns, sign = (slice(1), -1) if two and positive == 0 else (slice(1 * two, None), 1)
