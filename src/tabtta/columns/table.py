@@ -98,6 +98,8 @@ def as_table(data: Any, *, absent_is_missing: bool = False) -> Table:
     """View pandas, Polars, PyArrow, NumPy, SciPy sparse or nested-list data as a table."""
     from tabtta.columns import arrays, frames
 
+    if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "biuf":
+        return arrays.ArrayTable(data)  # the checks below cost a tenth of predicting one row
     if isinstance(data, Table):
         return data
     if is_a(data, "pandas", "DataFrame"):
