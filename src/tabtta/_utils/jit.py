@@ -39,7 +39,7 @@ def map_threads(function: Callable[[T], R], items: Iterable[T], n_threads: int) 
 def read_only(array: Array) -> Array:
     """A read-only view, so that kernels are compiled for one kind of array only."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

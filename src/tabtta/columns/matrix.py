@@ -43,6 +43,8 @@ def is_pyarrow_table(X: Any) -> bool:
 
 
 def is_frame(X: Any) -> bool:
+    if isinstance(X, np.ndarray):
+        return False
     return is_pandas_dataframe(X) or is_polars_dataframe(X) or is_pyarrow_table(X)
 
 
@@ -111,6 +113,8 @@ def to_matrix(
     any dtype passes if its values convert to numbers. The result may share memory with `X`
     unless `writable`. Absent sparse entries are zero.
     """
+    if isinstance(X, np.ndarray) and not codes:
+        return _cast(X, dtype, writable)
     if issparse(X):
         return np.asarray(X.astype(dtype, copy=False).toarray())
     if not is_frame(X):

@@ -85,7 +85,7 @@ class RowReader:
         else:
             features = np.ascontiguousarray(self._by_the_steps(table))
             numbers, labels = self._columns(None, table)
-        bins = np.empty((max(1, len(self.lane)), len(table)), np.int16)
+        bins = np.empty((len(self.lane) or 1, table.shape[0]), np.int16)
         moving = read_only(numbers[: len(self._numbered)])
         _fill_bins(moving, *self._values, *self._special, self._leader, bins)
         for variable, j in self._labelled:
@@ -96,7 +96,7 @@ class RowReader:
         return Rows(read_only(features), bins)
 
     def _by_the_steps(self, table: Table) -> Array:
-        return self.encode(transform(self.steps, table.native)).T
+        return self.encode(transform(self.steps, table.native) if self.steps else table.native).T
 
     def _some_by_the_steps(self, table: Table, rows: Array) -> Array:
         try:
@@ -114,7 +114,8 @@ class RowReader:
         """Every column that is needed, read once."""
         numbered = shortcut.numbered if shortcut else self._numbered
         labelled = {j for _, j in self._labelled}
-        labelled.update(j for j, _ in (shortcut.labelled if shortcut else ()))
+        if shortcut:
+            labelled.update(j for j, _ in shortcut.labelled)
         numbers = table.numbers(numbered) if numbered else np.empty((0, len(table)))
         return numbers, {j: table.labels(j) for j in labelled}
 

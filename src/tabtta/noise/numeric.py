@@ -57,6 +57,10 @@ def count_below(ordered: Array, x: float) -> int:
 @kernel
 def locate(values: Array, x: Array, bins: Array) -> None:
     """Find the bin of each x: 2k + 1 if it is ``values[k]``, and 2k in the gap below that."""
+    if len(x) == 1:
+        below = count_below(values, x[0])
+        bins[0] = 2 * below + (values[min(below, len(values) - 1)] == x[0])
+        return
     # Many binary searches take each step together, so that no load waits for the one before.
     found = np.empty(min(len(x), _SEARCHES), np.uint32)
     for first in range(0, len(x), _SEARCHES):

@@ -1,6 +1,8 @@
 """The exact engine: the expectation of a sum of trees under the noise, in closed form."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +38,10 @@ class Expectation:
     least_share: float  # of the splits that a row reaches, which it does with no noise; roughly
 
     def __call__(self, rows: Rows, n_threads: int = 1) -> Array:
-        n_rows = len(rows)
+        n_rows = rows.features.shape[1]
         out = np.empty((n_rows, len(self.base)))
         if n_rows == 1:
-            self._singly(rows, 0, 1, 1.0, out)
+            walk_rows(*self._singly, rows.features, rows.bins, 0, 1, 1.0, out)
         else:
             n_splits, n_questions = self.sides.size // 2 + 1, len(self.asked.questions)
             block = _BLOCK_SPLIT * n_splits + _BLOCK_QUESTION * n_questions
@@ -47,7 +49,9 @@ class Expectation:
             def run(start: int, stop: int) -> None:
                 by_row = block / max(1, min(stop - start, LANES)) - _ANSWER * n_questions
                 if (share := by_row / (_VISIT * n_splits)) > self.least_share:
-                    start = self._singly(rows, start, stop, share, out)
+                    start = walk_rows(
+                        *self._singly, rows.features, rows.bins, start, stop, share, out
+                    )
                 if start < stop:
                     given = self.asked, rows.features, rows.bins, start, stop
                     sweep_rows(*given, self.schedule, self.swept, blank_table(self.height), out)
@@ -56,11 +60,11 @@ class Expectation:
         out += self.base
         return out
 
-    def _singly(self, rows: Rows, start: int, stop: int, share: float, out: Array) -> int:
-        return walk_rows(
-            self.asked, rows.features, rows.bins, start, stop, self.schedule, self.swept,
-            self.height, self.walk, self.sides, share, out,
-        )  # fmt: skip
+    @cached_property
+    def _singly(self) -> tuple[Any, ...]:
+        """As plain tuples: Numba takes microseconds to recognise a named one."""
+        asked, schedule, walk = tuple(self.asked), tuple(self.schedule), tuple(self.walk)
+        return asked, schedule, self.swept, self.height, walk, self.sides
 
 
 class ExactEngine(TreeEngine):

@@ -40,8 +40,8 @@ def plan_walk(program: Program, output: Array) -> Walk:
 
 @kernel
 def walk_rows(
-    asked: Questions, features: Array, bins: Array, start: int, stop: int, schedule: Schedule,
-    swept: Leaves, height: int, walk: Walk, sides: Array, share: float, out: Array,
+    asked: Questions, schedule: Schedule, swept: Leaves, height: int, walk: Walk, sides: Array,
+    features: Array, bins: Array, start: int, stop: int, share: float, out: Array,
 ) -> int:  # fmt: skip
     """Set ``out[start:stop]`` (rows, outputs) to the sum of the trees' expected values.
 
@@ -56,7 +56,7 @@ def walk_rows(
             if share < _SWEPT_VISITS:
                 return row
             spare = 0.0
-            sweep_table(schedule, swept, len(asked.questions), table, out[row])
+            sweep_table(schedule, swept, len(asked[0]), table, out[row])
     return stop
 
 
