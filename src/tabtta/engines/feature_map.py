@@ -20,7 +20,7 @@ from tabtta.columns.table import Table, as_table
 from tabtta.engines.rows import RowReader
 from tabtta.noise.law import Noise
 from tabtta.noise.numeric import count_below
-from tabtta.preprocessing.lineage import trace
+from tabtta.preprocessing.origins import origins
 from tabtta.preprocessing.pipelines import transform
 from tabtta.trees.flat import TreeModel, Trees, UnsupportedModel
 
@@ -35,8 +35,7 @@ class FeatureMap:
     def __init__(self, steps: list[Any], model: TreeModel, schema: Schema) -> None:
         self.steps, self.model, self.schema = steps, model, schema
         self.trees: Trees = model.trees
-        names = schema.names if schema.named else None
-        sources = trace(steps, names, len(schema.columns))
+        sources = origins(steps, schema)
         if model.inputs is not None:
             if any(len(columns) > 1 for columns in model.inputs):
                 raise UnsupportedModel("it splits on statistics of several columns together")
