@@ -1,10 +1,10 @@
 """What TTA gains with its defaults, on held-out folds, beside its rivals.
 
-    python benchmarks/gains.py DATA                  # every study; resumes where it stopped
+    python benchmarks/gains.py DATA --record         # every study; resumes where it stopped
     python benchmarks/gains.py DATA --study credit --match hmeq
 
 DATA holds credit/ and other/, with one Parquet file a table and the label in `target`. Each
-fold's model, and its scores, are kept in --cache. The result is benchmarks/results/gains.csv.
+fold's model, and its scores, are kept in --cache. --record updates benchmarks/results/gains.csv.
 """
 
 import argparse
@@ -12,26 +12,29 @@ import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
+from sklearn.metrics import balanced_accuracy_score, f1_score
 from sklearn.model_selection import train_test_split
 
 import tabtta
+from tabtta.calibration.matching import cutoff_shift
+from tabtta.columns.data import check_data
 from tabtta.columns.folds import make_folds
 from tabtta.evaluation import make_model, retrain_forest
 from tabtta.evaluation.fold import article_protocol
 from tabtta.evaluation.outputs import Target
-from tabtta.evaluation.rows import check_rows
 from tabtta.metrics import METRICS
 
 REGRESSION = {"abalone", "california", "concrete", "cpu_act", "diamonds"}
 # The credit tables with at most 10,000 rows and 25 columns.
 SMALL_CREDIT = ["australian", "credit_data", "german", "hmeq", "lendingclub"]
 RESULTS = Path(__file__).parent / "results" / "gains.csv"
+KEY = ["study", "table", "model", "method"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ def runs(data: Path) -> Iterator[Run]:
     for table in credit:
         yield Run("credit", table, "forest", ("tta", "noise", "shrinkage", "retrained", "article"))
         yield from (Run("credit", table, model) for model in ("lightgbm", "xgboost"))
+        yield from (Run("weighted", table, f"{m}-weighted") for m in ("lightgbm", "xgboost"))
         yield from (Run("stopped", table, f"{m}-stopped") for m in ("lightgbm", "xgboost"))
     for table in other:
         yield from (Run("other", table, model) for model in ("forest", "lightgbm"))
@@ -95,8 +99,12 @@ def timed(make: Callable[[], object]) -> tuple[object, float]:
 
 def fit(name: str, X: pd.DataFrame, y: np.ndarray, task: str, **params: object) -> object:
     """A stopped model finds its number of trees on a fifth of the rows, then trains on all."""
-    model = make_model(name.removesuffix("-stopped"), X, task, n_jobs=1)
+    model = make_model(name.removesuffix("-stopped").removesuffix("-weighted"), X, task, n_jobs=1)
     final = model[-1].set_params(**params)
+    if name == "lightgbm-weighted":
+        final.set_params(class_weight="balanced")
+    if name == "xgboost-weighted":
+        final.set_params(scale_pos_weight=(1 - y.mean()) / y.mean())
     if name.endswith("-stopped"):
         X_fit, X_stop, y_fit, y_stop = train_test_split(
             model[0].fit_transform(X), y, test_size=0.2, stratify=y, random_state=0
@@ -111,6 +119,8 @@ def fit(name: str, X: pd.DataFrame, y: np.ndarray, task: str, **params: object) 
 
 def run_fold(run: Run, k: int, X: pd.DataFrame, y: np.ndarray, fold: tuple, cache: Path) -> dict:
     train, test = fold
+    if run.study == "other":  # several are in order of time or place, and the test rows are not
+        train = np.random.default_rng(k).permutation(train)
     generator = np.random.default_rng(k)
     train = np.sort(generator.choice(train, run.rows, replace=False)) if run.rows else train
     X_train, y_train, X_test = X.iloc[train], y[train], X.iloc[test]
@@ -132,9 +142,7 @@ def run_fold(run: Run, k: int, X: pd.DataFrame, y: np.ndarray, fold: tuple, cach
     found = {"y": target.encode(y[test][known]), "plain": target.predict(model, X_test)}
     for method in run.methods:
         if method == "article":
-            found[method] = article_protocol(
-                model, target, check_rows(X_train, y_train, task, None), X_test
-            )
+            found[method] = article_protocol(model, target, check_data(X_train, y_train), X_test)
             continue
         if method == "retrained":
             rival = retrain_forest(
@@ -152,6 +160,21 @@ def run_fold(run: Run, k: int, X: pd.DataFrame, y: np.ndarray, fold: tuple, cach
                 found |= {"cost": tuning / seconds, "estimate": gain.estimate if gain else 0.0}
         found[method] = target.predict(rival, X_test)
     return found
+
+
+def decisions(folds: list[dict], method: str, *, weighted: bool) -> dict[str, np.ndarray]:
+    """For each fold, the cut-offs' largest shift, and the gains of `predict`."""
+    found = {"shift": [], "f1": [], "balanced_accuracy": [], "loss_pct": []}
+    for fold in folds:
+        y, plain, scores = fold["y"], fold["plain"], fold[method]
+        share = np.full(len(y), 1 / len(y))
+        found["shift"].append(cutoff_shift(scores[:, 1], plain[:, 1], share))
+        for name, metric in (("f1", f1_score), ("balanced_accuracy", balanced_accuracy_score)):
+            found[name].append(metric(y, scores.argmax(axis=1)) - metric(y, plain.argmax(axis=1)))
+        weight = 1 / np.bincount(y)[y] if weighted else share  # the model's own loss
+        before, after = (METRICS["log_loss"].measure(y, p, weight).value for p in (plain, scores))
+        found["loss_pct"].append(100 * (1 - after / before))
+    return {name: np.array(values) for name, values in found.items()}
 
 
 def summarise(run: Run, folds: list[dict]) -> Iterator[dict]:
@@ -174,9 +197,11 @@ def summarise(run: Run, folds: list[dict]) -> Iterator[dict]:
         else:
             gains["loss_pct"] = 100 * (1 - each("log_loss", method) / each("log_loss", "plain"))
             gains["accuracy"] = each("accuracy", method) - each("accuracy", "plain")
+        if binary and not regression:
+            gains |= decisions(folds, method, weighted=run.study == "weighted")
         if regression or binary:
             levels = [fold[method][:, -1].mean() / fold["plain"][:, -1].mean() for fold in folds]
-            gains["level_pct"] = 100 * (np.array(levels) - 1)
+            gains["mean_pct"] = 100 * (np.array(levels) - 1)
         for name, values in gains.items():
             row |= {name: values.mean(), f"{name}_se": values.std(ddof=1) / np.sqrt(len(values))}
         if method == "tta":
@@ -190,23 +215,32 @@ def summarise(run: Run, folds: list[dict]) -> Iterator[dict]:
         yield row
 
 
+def record(rows: list[dict]) -> None:
+    """Put these rows in the results, in place of any that measured the same."""
+    table = pd.concat([pd.read_csv(RESULTS), pd.DataFrame(rows)])
+    table = table.drop_duplicates(KEY, keep="last").sort_values(KEY)
+    table.to_csv(RESULTS, index=False, float_format="%.5g")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--cache", type=Path, default=Path(".cache/gains"))
     parser.add_argument("--study", nargs="*", help="only these studies")
     parser.add_argument("--match", default="", help="a pattern for TABLE-MODEL")
+    parser.add_argument("--no-rivals", action="store_true", help="only the default wrapper")
+    parser.add_argument("--record", action="store_true", help="write to results/gains.csv")
     options = parser.parse_args()
-    (scores := options.cache / "scores").mkdir(parents=True, exist_ok=True)
+    (scores := options.cache / ("wrapper" if options.no_rivals else "scores")).mkdir(
+        parents=True, exist_ok=True
+    )
     warnings.simplefilter("ignore")
 
-    rows = []
     for run in runs(options.data):
         label = f"{run.name}-{run.model}"
-        if (options.study and run.study not in options.study) or not re.search(
-            options.match, label
-        ):
+        if run.study not in (options.study or [run.study]) or not re.search(options.match, label):
             continue
+        run = replace(run, methods=("tta",)) if options.no_rivals else run
         X, y = load(options.data, run.table)
         folds = [
             cached(
@@ -215,15 +249,13 @@ def main() -> None:
             )
             for k, fold in enumerate(outer_folds(X, y, run.table))
         ]
-        for row in summarise(run, folds):
-            rows.append(row)
-            print(
-                f"{label:34} {row['method']:10} {row['gain']:+.4f} {row['loss_pct']:+5.1f}%",
-                flush=True,
-            )
-    if not (options.study or options.match):
-        RESULTS.parent.mkdir(exist_ok=True)
-        pd.DataFrame(rows).to_csv(RESULTS, index=False, float_format="%.5g")
+        rows = list(summarise(run, folds))
+        for row in rows:
+            figures = {name: row[name] for name in ("gain", "shift", "f1") if name in row}
+            told = " ".join(f"{name} {value:+.4f}" for name, value in figures.items())
+            print(f"{label:32} {row['method']:10} loss {row['loss_pct']:+5.1f}% {told}", flush=True)
+        if options.record:
+            record(rows)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,8 @@ from tabtta.preprocessing.pipelines import private_copy
 from tabtta.summary import Summary
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from tabtta.evaluation import Report
     from tabtta.explanation import Explanation
 
@@ -217,6 +219,15 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         return compare(
             self, X, y, sample_weight=sample_weight, by=by, cutoff=cutoff, positive=positive
         )
+
+    def plot_response(self, X: Any, column: Any, *, positive: Any = None) -> "Figure":
+        """The mean prediction of some rows against one column: plain steps, and the smoothed curve.
+
+        Pass one row for that row's own response. `positive` names a classifier's class.
+        """
+        from tabtta.evaluation.response import plot_response
+
+        return plot_response(self, X, column, positive=positive)
 
     def export(self) -> Any:
         """For a forest, an ordinary fitted scikit-learn model that predicts as this wrapper."""

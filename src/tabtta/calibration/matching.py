@@ -18,8 +18,9 @@ _EDGES = np.concatenate([[0], ndtr(np.linspace(-3, 3, 49)), [1]])
 _MIDDLES = (_EDGES[:-1] + _EDGES[1:]) / 2
 # The part of a mapped probability that is its rank. It keeps an order among the model's ties.
 _TIE_BREAK = 1e-3
-# How many of the nineteen other cut-offs the model's own counts for, where enough rows pass it.
-_OWN_CUTOFF, _OWN_ROWS = 4.0, 20
+_LEVELS = np.arange(1, 20) / 20
+# How many of those cut-offs the model's own counts for: usually, and where it must hold.
+OWN_CUTOFF, PINNED = 10.0, 1000.0
 # Predicted shares are matched through probabilities raised to this power, which are smooth.
 _SHARPNESS = 4.0
 _PERCENTILES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
@@ -64,7 +65,9 @@ def with_shares(found: QuantileMap, raw: Array, plain: Array, share: Array) -> Q
     return replace(found, outputs=tuple(scaled))
 
 
-def matching_line(outputs: Outputs, raw: Array, plain: Array, share: Array) -> Line:
+def matching_line(
+    outputs: Outputs, raw: Array, plain: Array, share: Array, own: float = OWN_CUTOFF
+) -> Line:
     """The line on margins or scores that moves the share of rows past any cut-off least."""
     if outputs.classes is not None and raw.shape[1] > 1:
         return _line_of_many(raw * outputs.link_scale, plain * outputs.link_scale, share, outputs)
@@ -72,12 +75,12 @@ def matching_line(outputs: Outputs, raw: Array, plain: Array, share: Array) -> L
         sizes = [np.sqrt((share @ (z - share @ z) ** 2).sum()) for z in (raw, plain)]
         slope = float(sizes[1] / sizes[0]) if min(sizes) > 0 else 1.0
         return Line(slope, tuple((share @ (plain - slope * raw)).tolist()))
-    levels, weight = np.arange(1, 20) / 20, np.ones(19)
+    levels, weight = _LEVELS, np.ones(len(_LEVELS))
     if outputs.classes is not None:
         passing = predicted_shares(outputs, plain, share)
         n_rows = passing.min() * len(share)
         levels = np.append(levels, np.clip(passing[0], 0.002, 0.998))
-        weight = np.append(weight, _OWN_CUTOFF * n_rows / (n_rows + _OWN_ROWS))
+        weight = np.append(weight, own * n_rows / (n_rows + 3))
     x, y = (quantiles(z[:, 0], share, levels) for z in (raw, plain))
     # An error in the score moves more rows where they lie close together; a rare side counts more.
     reach = np.minimum(levels, 1 - levels).clip(None, 0.15) * 0.7

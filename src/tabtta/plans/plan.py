@@ -130,11 +130,17 @@ class _StoredSchema(msgspec.Struct):
     variables: list[dict[str, Any]]
     unchanged: tuple[tuple[str, str], ...]
     absent_is_missing: bool
+    fixed_groups: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     def restored(self) -> Schema:
         variables = tuple(_of_kind(each, Variable) for each in self.variables)
         return Schema(
-            self.columns, self.container, variables, self.unchanged, self.absent_is_missing
+            self.columns,
+            self.container,
+            variables,
+            self.unchanged,
+            self.absent_is_missing,
+            self.fixed_groups,
         )
 
 

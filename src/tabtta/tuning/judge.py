@@ -9,16 +9,17 @@ from tabtta.calibration.matching import cutoff_shift, predicted_shares
 from tabtta.columns.data import LabelledData
 from tabtta.engines.smoothing import Smoothing
 from tabtta.tuning.calibrate import Basis, Calibrator, can_calibrate
-from tabtta.tuning.objective import MAX_SLOPE, Goal, Objective, Scores
+from tabtta.tuning.objective import MAX_SLOPE, Goal, Objective, Scores, standard_error
 from tabtta.tuning.validation.sets import NoValidationRows, ValidationOutput, ValidationSet
 
 MIN_ROWS = 100
 MIN_MINORITY = 10
 MIN_GROUPS = 5
-# The share of the model's own loss that a better ranking may cost.
+# The share of the model's own loss that a clearly better ranking may cost.
 TOLERANCE = 0.005
 # The share of rows that may cross a cut-off on balance, beyond what chance explains.
 MAX_SHIFT = 0.04
+CLASS_SHIFT = 0.15  # likewise, as a share of the rows that are predicted in a class
 
 
 def minority(y: Array) -> int:
@@ -83,21 +84,26 @@ class Judge:
     def harms(self, output: ValidationOutput) -> bool:
         """Whether this calibrated output is worse than the plain model, or moves its cut-offs."""
         objective = self.objective
-        if not (objective.shown(output) - objective.shown(self.plain)).mean() >= 0:
+        gains = objective.shown(output) - objective.shown(self.plain)
+        if not gains.mean() >= 0:
             return True
-        by_loss = objective.goal.scoring is None and objective.has_loss
-        if by_loss and self.loss_change(output) > TOLERANCE:
-            return True
-        return self._keeps_cutoffs and self._shift(output) > MAX_SHIFT + len(objective.y) ** -0.5
+        if objective.goal.scoring is None and objective.has_loss:
+            is_clear = gains.mean() > 2 * standard_error(gains)
+            if self.loss_change(output) > TOLERANCE * is_clear:
+                return True
+        return self._keeps_cutoffs and self._moves_cutoffs(output)
 
-    def _shift(self, output: ValidationOutput) -> float:
+    def _moves_cutoffs(self, output: ValidationOutput) -> bool:
         outputs, share = self.objective.outputs, self.objective.share
-        raws = output.raw, self.plain.raw
-        shift = float(
-            np.abs(np.subtract(*(predicted_shares(outputs, x, share) for x in raws))).max()
+        before, after = (
+            x.of_all_trees(lambda raw: predicted_shares(outputs, raw, share)).clip(0, 1)
+            for x in (self.plain, output)
         )
+        chance = 2 * np.sqrt((before * (1 - before) + 1 / len(share)) / len(share))
+        if (np.abs(after - before) > np.minimum(MAX_SHIFT, CLASS_SHIFT * before) + chance).any():
+            return True
         # Out of bag, the plain scores are further apart than the whole forest's.
-        if len(outputs.classes or ()) > 2 or output.halves or outputs.main == "votes":
-            return shift
-        scores, plain = (outputs.respond(raw, outputs.main)[:, -1] for raw in raws)
-        return max(shift, cutoff_shift(scores, plain, share))
+        if len(before) > 2 or output.halves or outputs.main == "votes":
+            return False
+        scores, plain = (outputs.respond(x.raw, outputs.main)[:, -1] for x in (output, self.plain))
+        return bool(cutoff_shift(scores, plain, share) > MAX_SHIFT + len(share) ** -0.5)

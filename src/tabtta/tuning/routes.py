@@ -23,11 +23,13 @@ class Tuning:
 
     def of_model(self, finder: ValidationFinder, kind: RowKind) -> Tuned:
         model, found = finder.engine, finder.find(kind)
+        twins = finder.with_twins(found)
         if (blocks := finder.in_blocks(found)) is not None:
             # New rows may or may not have relatives among these, so neither case may be harmed.
+            found = twins or found
             tuned = self._on(model, blocks, guard=found)
             return tuned if self._is_changed(tuned) else self._on(model, found, guard=blocks)
-        tuned = self._on(model, found)
+        tuned = self._on(model, found, guard=twins)
         if self._is_changed(tuned) or found.certain or not (other := finder.second_opinion()):
             return tuned
         return self._on(model, other)

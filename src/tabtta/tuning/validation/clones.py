@@ -71,7 +71,7 @@ class Cloner:
         else:
             folds = make_folds(
                 table, data.target, n_splits=n_folds, stratify=classify, groups=data.groups,
-                keep_duplicates_together=_mostly_distinct(table), random_state=self.seed,
+                keep_duplicates_together=repeats(table) is not None, random_state=self.seed,
             )  # fmt: skip
         # A clone may refuse a class or level that it has not met, so one row of each always trains.
         encoded = read_hints(self.engine.view.model, table.names, table.shape[1]).categorical
@@ -171,9 +171,10 @@ def answers(models: list[Any], view: ModelView, data: LabelledData, rows: Array)
     return [*(own_response(model, outputs, response, X) for model in models), truth]
 
 
-def _mostly_distinct(table: Table) -> bool:
-    """In a table of a few distinct rows, repeats are the data rather than leaks."""
+def repeats(table: Table) -> Array | None:
+    """A number for each row that equal rows share; None where repeats are simply the data."""
     try:
-        return bool(table.row_identities().max() >= len(table) // 2)
+        identity = table.row_identities()
     except TypeError:  # cells such as lists have no hash
-        return False
+        return None
+    return identity if identity.max() >= len(table) // 2 else None

@@ -17,7 +17,7 @@ from tabtta.models.refit import can_refit
 from tabtta.models.structure import inner_models, training_row_count
 from tabtta.models.training_rows import is_resampled, out_of_bag, trained_on
 from tabtta.preprocessing.pipelines import split, transform, uses_labels
-from tabtta.tuning.validation.clones import Cloner, NewRows
+from tabtta.tuning.validation.clones import Cloner, NewRows, repeats
 from tabtta.tuning.validation.sets import (
     MAX_CELLS,
     MAX_ROWS,
@@ -34,6 +34,7 @@ RowKind = Literal["auto", "train", "holdout"]
 MIN_BAGGED_TREES = 40
 # Each class must be out of this share of the bags. Class weights put a rare one in nearly all.
 _MIN_LEFT_OUT = 0.15
+_COMMON_TWINS = 0.03
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,33 @@ class ValidationFinder:
             return None
         folds = self._cloner.folds(self.cv, contiguous=True)
         return self._cloner.validation(folds, None, " in contiguous blocks")
+
+    def with_twins(self, found: ValidationSet) -> ValidationSet | None:
+        """The same clones, but each repeated row goes to one that has learnt it.
+
+        Equal rows share a fold. Yet if they are common, new rows will repeat training rows too,
+        and the model is then right to know them by heart.
+        """
+        data, parts = self.data, found.parts
+        if not (found.are_clones and len(parts) > 1 and isinstance(self.cv, int)):
+            return None
+        if data.groups is not None or (identity := repeats(data.table)) is None:
+            return None
+        has_twin = np.bincount(identity)[identity] > 1
+        if has_twin.mean() < _COMMON_TWINS:
+            return None
+        if data.classes is not None:
+            by_class = np.bincount(data.target, has_twin) / np.bincount(data.target).clip(1)
+            if by_class[np.bincount(data.target) >= 30].min(initial=1) < 0.1 * by_class.max():
+                return None  # some classes were oversampled, and new rows will not be
+        mixed = [
+            replace(
+                part,
+                rows=np.append(part.rows[~has_twin[part.rows]], other.rows[has_twin[other.rows]]),
+            )
+            for part, other in zip(parts, [*parts[1:], parts[0]], strict=True)
+        ]
+        return HeldOut(data.table, mixed, found.description.partition(" ")[2], are_clones=True)
 
     @property
     def _cloner(self) -> Cloner:
