@@ -2,17 +2,23 @@
 
 import pickle
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 from samples import FORESTS, SPECIAL, mixed, noisy, numbers, output, target, tree_case
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from trees import kit
 
 import tabtta
+from tabtta.columns.table import as_table
+from tabtta.export.wrapper import export_model
+from tabtta.libraries.reading import read_trees
 
 NOISE = {"alpha": 0.5, "beta": 0.3, "engine": "baked"}
 
@@ -103,16 +109,81 @@ def test_shap_values_add_up_to_the_wrappers_predictions(deployed):
     np.testing.assert_allclose(total, tta.predict_proba(X[:40]), atol=1e-6)
 
 
+@pytest.mark.parametrize("case", ["forest-pipeline", "lightgbm"])
+def test_from_the_exact_engine_the_fewest_draws_within_the_tolerance_are_taken(case):
+    model, X, _ = tree_case(case)
+    tta = tabtta.wrap(model, X, alpha=0.5, beta=0.2, engine="exact")
+    exported, report = export_model(tta._fitted(), tolerance=0.06, table=as_table(X))
+    found, wanted = output(exported, X), output(tta, X)
+    gap = np.sqrt(np.mean((found - wanted) ** 2) / wanted.var(axis=0).mean())
+    assert report.gap == pytest.approx(gap) and gap <= 0.06
+    assert report.largest_difference == pytest.approx(np.abs(found - wanted).max())
+    assert export_model(tta._fitted(), report.n_draws // 2, table=as_table(X))[1].gap > 0.06
+    trees = read_trees(exported[-1] if hasattr(exported, "steps") else exported).trees
+    assert (report.n_trees, report.n_nodes) == (trees.n_trees, trees.n_nodes)
+    assert f"{report.n_trees:,} trees" in str(report)
+
+
+def test_shrinkage_alone_needs_one_copy_of_each_tree():
+    model, X, _ = tree_case("lightgbm")
+    tta = tabtta.wrap(model, X, alpha=0, beta=0, shrinkage=30)
+    assert assert_exports(tta, X).booster_.num_trees() == model.booster_.num_trees()
+
+
+@pytest.mark.parametrize("make", [kit.LightR, partial(RandomForestRegressor, 5)])
+@pytest.mark.parametrize("outside", [False, True])
+def test_a_transformed_target_is_still_turned_back(make, outside):
+    X, y = noisy(0, 200, "regression")
+    logged = partial(TransformedTargetRegressor, func=np.log, inverse_func=np.exp)
+    if outside:
+        model = logged(make_pipeline(SimpleImputer(), make()))
+    else:
+        model = make_pipeline(SimpleImputer(), logged(make()))
+    exported = assert_exports(tabtta.wrap(model.fit(X, np.exp(y / 3)), X, **NOISE), X)
+    assert type(exported) is TransformedTargetRegressor
+
+
+def test_trees_that_were_written_wrongly_are_not_handed_out(monkeypatch):
+    model, X, _ = tree_case("lightgbm")
+    monkeypatch.setattr("tabtta.export.lightgbm._DEFAULT_LEFT", 0)  # only missing cells can tell
+    with pytest.raises(ValueError, match="miss the wrapper's"):
+        tabtta.wrap(model, X, **NOISE).export()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"n_draws": 0}, "n_draws"),
+        ({"tolerance": 0}, "positive number"),
+        ({"tolerance": "0.1"}, "positive number"),
+        ({"tolerance": 1e-9}, "Raise the tolerance, or set n_draws"),
+    ],
+)
+def test_draws_and_tolerances_that_cannot_be_had_are_errors(arguments, message):
+    X, y = noisy(0, 100)
+    tta = tabtta.wrap(kit.Light(n_estimators=2).fit(X, y), X, alpha=0.3)
+    with pytest.raises(ValueError, match=message):
+        export_model(tta._fitted(), **arguments)
+
+
 @pytest.mark.parametrize(
     ("model", "params", "message"),
     [
-        (kit.Light(), {}, "not a LGBMClassifier"),
-        (kit.Forest(), {}, "exact engine.*engine='baked'"),
+        (LogisticRegression(), {}, "not a LogisticRegression"),
+        (kit.Light(linear_tree=True), {}, "linear models"),
+        (kit.Forest(), {"engine": "sampled"}, "sampled engine.*engine='baked'"),
         (kit.Forest(), {"alpha": 0, "shrinkage": 3, "average": "vote"}, "sampled engine"),
-        (make_pipeline(PCA(), kit.Forest()), {}, "PCA may mix columns"),
+        (make_pipeline(PCA(), kit.Forest()), {}, "step PCA"),
     ],
 )
 def test_what_cannot_be_exported_exactly_is_an_error(model, params, message):
     X, y = noisy(0, 100)
     with pytest.raises(ValueError, match=message):
         tabtta.wrap(model.fit(X, y), X, **{"alpha": 0.3, "beta": 0} | params).export()
+
+
+def test_catboost_with_categories_is_refused_with_the_reason():
+    X = mixed()[["ratio", "grade"]]
+    model = kit.Cat(cat_features=["grade"]).fit(X, target(mixed()))
+    with pytest.raises(ValueError, match=r"CatBoost's format.*plan"):
+        tabtta.wrap(model, X, alpha=0.3, beta=0).export()

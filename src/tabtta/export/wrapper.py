@@ -1,63 +1,134 @@
-"""Exporting a fitted wrapper."""
+"""Exporting a fitted wrapper: choosing the draws, and putting the stock model together."""
 
 import copy
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from tabtta.calibration.maps import QuantileMap
-from tabtta.columns.schema import Category
+from tabtta._utils.typing import Array
+from tabtta.columns.synthetic import typical_rows
+from tabtta.columns.table import Table, as_table
 from tabtta.engines.baked.engine import BakedEngine
-from tabtta.export.sklearn.forest import export_forest
-from tabtta.export.sklearn.quantiles import followed_by
-from tabtta.export.sklearn.splits import Movable
+from tabtta.engines.base import TreeEngine
+from tabtta.export.checks import verify
+from tabtta.export.models import baked_booster, baked_forest
+from tabtta.export.report import ExportReport, gap
+from tabtta.export.writers import refusal, taken_apart
+from tabtta.libraries.reading import read_trees
+from tabtta.models.structure import inner_models
+from tabtta.noise.draws import stratified
+from tabtta.plans.options import MAX_DRAWS, require_count
 from tabtta.plans.predictor import Predictor
-from tabtta.preprocessing.pipelines import library, split, unwrap
+from tabtta.preprocessing.pipelines import unwrap
+from tabtta.trees.flat import UnsupportedModel
+
+TOLERANCE = 0.05
+_DRAWS_TRIED = (1, 2, 4, 8, 16, 32, 64, 128)
+_GAP_ROWS, _GAP_CELLS = 2000, 1 << 22
+
+
+def export_model(
+    predictor: Predictor,
+    n_draws: int | None = None,
+    tolerance: float = TOLERANCE,
+    table: Table | None = None,
+) -> tuple[Any, ExportReport]:
+    """The gap is measured on `table`, or else on made-up rows."""
+    if n_draws is not None:
+        require_count("n_draws", n_draws, 1, MAX_DRAWS)
+    if isinstance(tolerance, bool) or not (isinstance(tolerance, Real) and tolerance > 0):
+        raise ValueError(
+            f"tolerance is {tolerance!r}; pass a positive number, such as {TOLERANCE}."
+        )
+    if len(predictor.models) > 1:
+        raise refusal("export() takes one model, not a list of fold models")
+    try:
+        return _export(predictor, n_draws and int(n_draws), tolerance, table)
+    except UnsupportedModel as reason:
+        raise refusal(reason) from None
+
+
+def _export(
+    predictor: Predictor, n_draws: int | None, tolerance: float, table: Table | None
+) -> tuple[Any, ExportReport]:
+    shells, _, final = taken_apart(predictor.models[0])
+    if predictor.plan.smoothing_of(0).is_plain:
+        trees = read_trees(final).trees
+        sizes = trees.n_trees, trees.n_nodes
+        return copy.deepcopy(unwrap(predictor.models[0])), ExportReport(
+            1, *sizes, *sizes, 0, 0, 0, 0
+        )
+
+    engine, baked, found, wanted = _bake(predictor, n_draws, tolerance, _gap_rows(predictor, table))
+    build = baked_forest if engine.view.is_forest else baked_booster
+    exported, n_trees, n_nodes = build(engine, final, predictor.plan.smoothing_of(0))
+    if front := [(f"step{i}", copy.deepcopy(step)) for i, step in enumerate(predictor.front)]:
+        exported = Pipeline([*front, ("model", exported)])
+    for shell in reversed(shells):
+        exported = copy.deepcopy(shell, memo={id(inner_models(shell)[0][0]): exported})
+    verify(exported, baked)
+
+    trees, difference = engine.feature_map.trees, np.abs(found - wanted)
+    return exported, ExportReport(
+        engine.n_draws, n_trees, n_nodes, trees.n_trees, trees.n_nodes, gap(found, wanted),
+        float(difference.mean()), float(difference.max()), len(wanted),
+    )  # fmt: skip
+
+
+def _bake(
+    predictor: Predictor, n_draws: int | None, tolerance: float, table: Table
+) -> tuple[BakedEngine, Predictor, Array, Array]:
+    """The engine to export and its predictor, with its predictions and the wrapper's."""
+    plan, own = predictor.plan, _tree_engine(predictor)
+    if not plan.smoothing.noise.strengths.any():
+        n_draws = 1
+    elif n_draws is None and plan.engine == "baked":
+        n_draws = own.averaging.n_draws
+    wanted = predictor.respond(table, plan.outputs.main, None)
+    for n in [n_draws] if n_draws else _DRAWS_TRIED:
+        if isinstance(own, BakedEngine) and own.n_draws == n:
+            engine = own
+        else:
+            engine = BakedEngine(own.view, own.feature_map, replace(plan.averaging, n_draws=n))
+        baked = predictor
+        if not (plan.engine == "baked" and engine is own):
+            baked_plan = replace(plan, engine="baked", averaging=engine.averaging)
+            baked = Predictor(predictor.models, baked_plan, [engine])
+        found = wanted if baked is predictor else baked.respond(table, plan.outputs.main, None)
+        if n_draws or gap(found, wanted) <= tolerance:
+            return engine, baked, found, wanted
+    raise ValueError(
+        f"With {n} draws a tree the export's gap is still {gap(found, wanted):.2g}, above "
+        f"tolerance={tolerance}. Raise the tolerance, or set n_draws."
+    )
+
+
+def _tree_engine(predictor: Predictor) -> TreeEngine:
+    plan = predictor.plan
+    sampled = plan.engine not in ("exact", "baked")
+    if sampled and (plan.smoothing.noise.strengths.any() or plan.averaging.average != "mean"):
+        raise ValueError(
+            f"export() needs the exact or the baked engine, but this wrapper predicts with the "
+            f"{plan.engine} engine ({plan.summary.engine_reason}). Wrap the model with "
+            "engine='baked', or deploy it with a plan: see save()."
+        )
+    (engine,) = predictor.engines("baked" if sampled else None)
+    if not isinstance(engine, TreeEngine):
+        raise UnsupportedModel("its trees cannot be baked")
+    return engine
+
+
+def _gap_rows(predictor: Predictor, table: Table | None) -> Table:
+    schema = predictor.plan.schema
+    if table is not None:
+        return table
+    n_rows = max(100, min(_GAP_ROWS, _GAP_CELLS // len(schema.columns)))
+    rows = typical_rows(schema, stratified(n_rows, len(schema.variables), seed=1))
+    return as_table(rows, absent_is_missing=schema.absent_is_missing)
 
 
 def export(predictor: Predictor) -> Any:
-    plan, target = predictor.plan, predictor.targets[0]
-    noise, final = plan.smoothing.noise, split(target)[1]
-    if len(predictor.models) > 1:
-        raise ValueError("export() takes one forest, not a list of fold models.")
-    if library(final) != "sklearn" or not hasattr(final, "bootstrap"):
-        raise ValueError(
-            f"export() needs a scikit-learn random forest or extra trees, not a "
-            f"{type(final).__name__}. Deploy this model with save() and load()."
-        )
-    if plan.smoothing.is_plain:
-        return copy.deepcopy(unwrap(predictor.models[0]))
-    if plan.engine != "baked" and (noise.strengths.any() or plan.averaging.average != "mean"):
-        raise ValueError(
-            f"export() gives the baked forest, but this wrapper predicts with the {plan.engine} "
-            f"engine ({plan.summary.engine_reason}). Wrap the forest with engine='baked'."
-        )
-    engine, schema = predictor.engines("baked")[0], noise.schema
-    assert isinstance(engine, BakedEngine)
-    movable = {
-        j: Movable(
-            schema.names[j],
-            variable.levels if isinstance(variable, Category) else None,
-            variable.special,
-        )
-        for variable, strength in zip(schema.variables, noise.strengths, strict=True)
-        for j in variable.columns
-        if strength
-    }
-    exported = export_forest(
-        target,
-        names=schema.names if schema.named and schema.container != "pandas-numbered" else None,
-        n_columns=len(schema.columns),
-        value=engine.leaf_values(plan.smoothing),
-        moved=engine.baker.thresholds(noise),
-        columns=movable,
-        dtypes=[np.dtype(column.storage) if column.storage else None for column in schema.columns],
-    )
-    if isinstance(quantiles := plan.smoothing.calibration, QuantileMap):
-        if isinstance(exported, Pipeline):
-            exported.steps[-1] = "forest", followed_by(exported[-1], quantiles)
-        else:
-            exported = followed_by(exported, quantiles)
-    front = [(f"step{i}", copy.deepcopy(step)) for i, step in enumerate(predictor.front)]
-    return Pipeline([*front, ("model", exported)]) if front else exported
+    return export_model(predictor)[0]

@@ -71,6 +71,3 @@ class BakedEngine(TreeEngine):
         """The leaf of each of ``rows[offsets[t]:offsets[t + 1]]`` in a forest's tree t, by draw."""
         assert isinstance(self.form, ForestForm)
         return np.asarray(self.form.reached(noise, table, offsets, rows))
-
-    def leaves(self, noise: Noise, table: Words, offsets: Array, rows: Array) -> Array:
-        return self.reached(noise, table, offsets, rows)[0]

@@ -23,6 +23,7 @@ class Baker:
     """A forest's thresholds are float32, as its features are, and a booster's float64."""
 
     def __init__(self, feature_map: FeatureMap, n_draws: int) -> None:
+        feature_map.require_rising()
         self.feature_map, self.n_draws = feature_map, n_draws
         if feature_map.steps:
             _require_distinct(feature_map)

@@ -6,6 +6,7 @@ set. The steps are chosen so that skl2onnx converts them, short of very wide tab
 convert a ColumnTransformer that is not the first step.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn import config_context
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
@@ -26,6 +28,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.random_projection import GaussianRandomProjection, SparseRandomProjection
 
+from tabtta.columns.matrix import column_names, is_pandas_dataframe
 from tabtta.export.sklearn.splits import FAR, LEFT, RIGHT, Movable, Variant
 from tabtta.preprocessing.lineage import FeatureOrigin
 
@@ -54,10 +57,9 @@ def variant_steps(
 ) -> Steps:
     """Fitted steps from the raw table to the variants. `labels` are the table's column labels."""
     pushed = {sources[v.feature].column: sources[v.feature] for v in variants if v.is_pushed}
-    flags, first_flag = _flags(original[0][1], columns, pushed, labels)
+    flags, first_flag = _flags(original[0][1], columns, pushed, labels, by_code=True)
     n_flags = max(span.stop for span in flags.output_indices_.values())
     width = n_flags + len(sources)
-    # The flags come first because a step with copy=False overwrites the raw values.
     steps: Steps = [("prepare", FeatureUnion([("flags", flags), ("original", Pipeline(original))]))]
 
     copies = 1
@@ -80,6 +82,38 @@ def variant_steps(
                 weights[row, first_flag[c] + k] = side * 2 * FAR
     names = _names(Pipeline(original), variants, sources, columns, labels)
     return [*steps, ("push", matrix_product(weights)), ("features", _naming(names))]
+
+
+def beside_flags(
+    steps: list[Any],
+    columns: Mapping[int, Movable],
+    sources: Mapping[int, FeatureOrigin],
+    labels: Sequence[Any],
+    output: Any,
+) -> tuple[FeatureUnion, dict[int, str]]:
+    """A step that gives the steps' features, like `output`, and then a flag for each column.
+
+    A flag is 1 where the cell can move. Also gives each column's flag's name, in their order.
+    """
+    frame = "pandas" if is_pandas_dataframe(output) else "polars"
+    container = "default" if column_names(output) is None else frame
+    with config_context(transform_output=container):
+        flags, first = _flags(
+            steps[0], columns, {c: sources.get(c) for c in columns}, labels, False
+        )
+    taken, names = {str(name) for name in column_names(output) or ()}, {}
+    for c in first:
+        name = re.sub(r"\W", "_", columns[c].name) + "_movable"  # boosters refuse other characters
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        names[c] = name
+    flagging = Pipeline([("find", flags), ("name", _naming(list(names.values())))])
+    union = FeatureUnion([("flags", flagging)], verbose_feature_names_out=False)
+    union.set_output(transform=container)
+    original = Pipeline([(f"step{i}", step) for i, step in enumerate(steps)])
+    union.transformer_list.insert(0, ("original", original))
+    return union, names
 
 
 def matrix_product(weights: Any) -> Any:
@@ -110,13 +144,14 @@ def _is_number(column: Movable) -> bool:
 def _flags(
     first_step: Any,
     movable: Mapping[int, Movable],
-    sources: Mapping[int, FeatureOrigin],
+    sources: Mapping[int, FeatureOrigin | None],
     labels: Sequence[Any],
+    by_code: bool,
 ) -> tuple[Any, dict[int, int]]:
     """A fitted transformer that flags the cells of `sources`' columns, and where their flags start.
 
-    A column of numbers gets a flag for each code, then one for a movable cell; a categorical
-    column gets only the last.
+    Each column gets a flag for a movable cell. With `by_code`, a column of numbers first gets one
+    for each code.
     """
     columns = {c: movable[c] for c in sorted(sources)}
     expected = list(getattr(first_step, "feature_names_in_", range(len(labels))))
@@ -131,19 +166,20 @@ def _flags(
     numbers = [c for c, column in columns.items() if _is_number(column)]
     if numbers:
         codes = [np.nan_to_num(columns[c].codes, nan=FAR) for c in numbers]
+        kinds = [[*range(len(each)), _NO_CODE] for each in codes]
         # The mean of the one row below is FAR; unlike a constant, a mean accepts integer columns.
         steps = make_pipeline(
             SimpleImputer(),
             OrdinalEncoder(
                 categories=codes, handle_unknown="use_encoded_value", unknown_value=_NO_CODE
             ),
-            OneHotEncoder(
-                categories=[[*range(len(each)), _NO_CODE] for each in codes], sparse_output=False
-            ),
+            OneHotEncoder(categories=kinds, sparse_output=False)
+            if by_code
+            else Binarizer(threshold=_NO_CODE - 0.5),
         )
         branches.append(("numbers", steps, [key[c] for c in numbers]))
         for c, each in zip(numbers, codes, strict=True):
-            first_flag[c], n_flags = n_flags, n_flags + len(each) + 1
+            first_flag[c], n_flags = n_flags, n_flags + by_code * len(each) + 1
     for c, column in columns.items():
         if column.levels is not None:
             levels = _categories(column)
@@ -157,9 +193,9 @@ def _flags(
     return ColumnTransformer(branches).fit(pd.DataFrame([row], columns=expected)), first_flag
 
 
-def _as_text(levels: Any, source: FeatureOrigin) -> list[Any]:
+def _as_text(levels: Any, source: FeatureOrigin | None) -> list[Any]:
     """An imputer, if the original has one: it lets text arrive as floats when all is missing."""
-    first = source.path[0].step if source.path else None
+    first = source.path[0].step if source and source.path else None
     if levels.dtype != object or not pd.isna(getattr(first, "missing_values", 0)):
         return []
     no_level = max((str(level) for level in levels), key=len) + " (missing)"

@@ -1,10 +1,11 @@
-"""Copy a user's steps, making sure that the copy loads wherever scikit-learn does."""
+"""Copy a user's steps, making sure that the copy loads wherever their packages are installed."""
 
 import copy
 import io
 import pickle
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -16,10 +17,12 @@ _STOCK = {"sklearn", "numpy", "scipy", "pandas", "joblib", *sys.stdlib_module_na
 
 
 def stock_copy(steps: Sequence[Any], names: Sequence[str] | None, n_columns: int) -> list[Any]:
-    """A deep copy of the steps. Raises ValueError if one holds code from any other package."""
+    """A deep copy of the steps. Raises ValueError if one holds code from no installed package."""
     steps = copy.deepcopy(list(steps))
     visited = [step for step, _ in follow(steps, names, n_columns).visits]
     for step in visited:
+        if getattr(step, "copy", None) is False:  # later branches need the raw values too
+            step.copy = True
         if isinstance(step, ColumnTransformer):
             # A function that chose the columns has done its work, and may be a lambda.
             step.transformers = [
@@ -42,10 +45,18 @@ class _Inspector(pickle.Pickler):
         self.step = step
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type | FunctionType) and obj.__module__.partition(".")[0] not in _STOCK:
+        if isinstance(obj, type | FunctionType) and not _is_installed(obj.__module__):
             raise ValueError(
                 f"The step {type(self.step).__name__} cannot be exported: it holds "
-                f"{obj.__module__}.{obj.__qualname__}, which is not part of scikit-learn. "
+                f"{obj.__module__}.{obj.__qualname__}, which is in no installed package. "
                 "Replace it, or deploy the model with a saved plan."
             )
         return NotImplemented
+
+
+def _is_installed(module: str) -> bool:
+    package, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None)
+    if package in _STOCK:
+        return True
+    folders = {"site-packages", "dist-packages"}
+    return package not in ("tabtta", "__main__") and not folders.isdisjoint(Path(file or "").parts)
