@@ -47,7 +47,8 @@ class SampledEngine(Engine):
 
     def __init__(self, view: ModelView, schema: Schema, averaging: Averaging, reason: str) -> None:
         super().__init__(view, schema, averaging, reason)
-        self._width = max(len(schema.columns), input_width(view.final) or 0)
+        derived = view.tree_model.n_features if view.tree_model else 0
+        self._width = max(len(schema.columns), input_width(view.final) or 0, derived)
         self.prepare, self.chunk_rows = _as_it_is, rows_per_chunk(self._width, averaging.n_copies)
 
     @property

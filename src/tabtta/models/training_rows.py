@@ -48,6 +48,9 @@ def trained_on(estimator: Any, X: Any, y: Any, model: TreeModel | None = None) -
     """
     try:
         model = model or read_trees(estimator)
+        if model.inputs is not None:
+            # CatBoost counted its leaves' rows under other statistics than it predicts with.
+            return None
         features = model.encode(X)
     except (UnsupportedModel, ValueError):
         return None
