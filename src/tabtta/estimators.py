@@ -263,7 +263,8 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         for stale in ("feature_names_in_", "oof_predictions_"):
             self.__dict__.pop(stale, None)
         self._predictor = predictor
-        self.estimator_ = models if isinstance(thawed(self.estimator), list | tuple) else models[0]
+        given = models[0].models if plan.blend else models
+        self.estimator_ = given if isinstance(thawed(self.estimator), list | tuple) else given[0]
         self.engine_ = plan.engine
         self.schema_ = plan.schema
         self.strengths_ = _strengths(plan)
@@ -329,7 +330,8 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         # A wrapper of an older format lacks the newer parameters.
         super().__setstate__(vars(type(self)(None)) | state)
         if plan is not None:
-            self._adopt(Predictor(members(self.estimator_), Plan.from_state(plan, self.average)))
+            plan = Plan.from_state(plan, self.average)
+            self._adopt(Predictor(plan.bound(members(self.estimator_)), plan))
             self.__dict__.update(state)
 
 

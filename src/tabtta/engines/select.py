@@ -3,12 +3,15 @@
 from typing import Literal
 
 from tabtta.columns.schema import Schema
+from tabtta.columns.table import Table
 from tabtta.engines.baked.engine import BakedEngine
 from tabtta.engines.base import Averaging, Engine, EngineName
 from tabtta.engines.exact.engine import ExactEngine
 from tabtta.engines.feature_map import FeatureMap
+from tabtta.engines.members import MembersEngine
 from tabtta.engines.sampled import SampledEngine
 from tabtta.models.view import ModelView
+from tabtta.preprocessing.probing import check_rows
 from tabtta.trees.flat import UnsupportedModel
 
 Wanted = EngineName | Literal["auto"]
@@ -16,11 +19,24 @@ Wanted = EngineName | Literal["auto"]
 MAX_EXACT_NODES = 500_000
 
 
-def select_engine(view: ModelView, schema: Schema, wanted: Wanted, averaging: Averaging) -> Engine:
+def select_engine(
+    view: ModelView, schema: Schema, wanted: Wanted, averaging: Averaging, rows: Table | None = None
+) -> Engine:
+    """With `rows`, steps that cannot be read must also act column by column on those."""
     if wanted == "sampled":
         return SampledEngine(view, schema, averaging, view.obstacle or "it was asked for")
     try:
-        return _tree_engine(view, schema, wanted, averaging)
+        if averaging.average != "mean" or averaging.original_weight:
+            raise UnsupportedModel("only sampling gives an average other than the plain mean")
+        if wanted == "members" or (wanted == "auto" and view.tree_model is None):
+            return MembersEngine(
+                view,
+                schema,
+                averaging,
+                lambda each: select_engine(each, schema, "auto", averaging),
+                rows,
+            )
+        return _tree_engine(view, schema, wanted, averaging, rows)
     except UnsupportedModel as obstacle:
         if wanted != "auto":
             raise ValueError(
@@ -31,21 +47,25 @@ def select_engine(view: ModelView, schema: Schema, wanted: Wanted, averaging: Av
 
 def copy_engine(engine: Engine) -> Engine:
     """What predicts rows with no noise soonest, for a caller that makes its own copies."""
+    if engine.name == "members":
+        return engine
     # A sweep of every node pays for a booster's small trees, and not for a forest's deep ones.
     if engine.is_cheap and not (engine.name == "exact" and engine.view.is_forest):
         return engine
     return SampledEngine(engine.view, engine.schema, Averaging(n_copies=1), engine.reason)
 
 
-def _tree_engine(view: ModelView, schema: Schema, wanted: Wanted, averaging: Averaging) -> Engine:
+def _tree_engine(
+    view: ModelView, schema: Schema, wanted: Wanted, averaging: Averaging, rows: Table | None
+) -> Engine:
     if view.tree_model is None:
         raise UnsupportedModel(view.obstacle)
-    if averaging.average != "mean" or averaging.original_weight:
-        raise UnsupportedModel("only sampling gives an average other than the plain mean")
     feature_map, n_nodes = (
         FeatureMap(view.steps, view.tree_model, schema),
         view.tree_model.trees.n_nodes,
     )
+    if rows is not None:
+        check_rows(view.steps, schema, feature_map.column_of, rows)
     obstacle = f"its {n_nodes:,} nodes are too many to sweep for every row"
     if wanted == "baked" or (wanted == "auto" and BakedEngine.suits(view)):
         try:

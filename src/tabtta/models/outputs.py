@@ -12,6 +12,7 @@ from scipy.special import expit, logit, softmax
 from tabtta._utils.compat import estimator_type
 from tabtta._utils.typing import Array
 from tabtta.libraries import library_of
+from tabtta.models.structure import split_through
 from tabtta.preprocessing.pipelines import private_copy, split, transform
 
 Link = Literal["identity", "exp", "sigmoid", "softmax", "one-vs-rest"]
@@ -241,7 +242,7 @@ def _apply(link: Link, margin: Array) -> Array:
 
 
 def _margin(model: Any, X: Any) -> Array | None:
-    steps, final = split(model)
+    steps, final = split_through(model)
     if (function := library_of(final).margin_function()) is not None:
         return as_columns(function(transform(steps, X)))
     linked = hasattr(model, "decision_function") and hasattr(model, "predict_proba")
@@ -261,7 +262,7 @@ def _predict_function(model: Any) -> Callable[[Any], Any]:
 
 
 def _probability_function(model: Any) -> Callable[[Any], Any]:
-    steps, final = split(model)
+    steps, final = split_through(model)
     if (function := library_of(final).probability_function()) is not None:
         return lambda X: function(transform(steps, X))
     return getattr(model, "predict_proba", None) or _predict_function(model)

@@ -16,6 +16,7 @@ from tabtta.engines.base import Averaging, Engine
 from tabtta.engines.select import Wanted, select_engine
 from tabtta.engines.smoothing import Smoothing
 from tabtta.losses import Loss
+from tabtta.models.blend import checked_blend, is_blend
 from tabtta.models.hints import input_width, match_names, read_hints
 from tabtta.models.outputs import Outputs, own_response, read_outputs
 from tabtta.models.target import from_own_scale, require_same_scale, to_own_scale
@@ -64,6 +65,9 @@ def make_plan(
     folds: bool,
 ) -> Fitted:  # fmt: skip
     """With ``folds``, the models are fold models and ``options.cv`` holds their splits."""
+    blend = folds and options.noise_at == "input" and is_blend(models, options.cv, options.rows)
+    if blend:
+        models, folds = [checked_blend(models, sample_of(data.table), data.labels, classify)], False
     front, targets, backs = noise_targets(models, options.noise_at, own_scale=True)
     input_schema, schema, table = _schemas(models, front, targets, data, reference, options)
     sample = sample_of(table)
@@ -74,7 +78,8 @@ def make_plan(
     if backs[0] is not None:
         outputs = replace(outputs, flat=np.ndim(models[0].predict(sample_of(data.table))) == 1)
 
-    engines = on_one_engine(targets, outputs, schema, sample, options.engine, options.averaging())
+    averaging = options.averaging()
+    engines = on_one_engine(targets, outputs, schema, sample, options.engine, averaging, table)
     first, space = engines[0], _space(options, schema, engines)
     tuned, out_of_fold, obstacle = None, None, None
     if space.is_open or (folds and data.labels is not None and not isinstance(options.cv, int)):
@@ -96,7 +101,7 @@ def make_plan(
     plan = Plan(
         input_schema, options.noise_at, smoothing, outputs, first.name, first.averaging,
         describe(smoothing, first.name, first.reason, tuned, obstacle),
-        own_scale=backs[0] is not None,
+        own_scale=backs[0] is not None, blend=blend,
     )  # fmt: skip
     return Fitted(Predictor(models, plan, engines), tuned, out_of_fold)
 
@@ -145,11 +150,11 @@ def _require_tunable(tuning: Tuning, engine: Engine, front: list[Any], rows: str
 
 def on_one_engine(
     models: list[Any], outputs: Outputs, schema: Schema, sample: Any, wanted: Wanted,
-    averaging: Averaging,
+    averaging: Averaging, rows: Table | None = None,
 ) -> list[Engine]:  # fmt: skip
     views = [view_of(model, outputs, sample) for model in models]
-    engines = [select_engine(views[0], schema, wanted, averaging)]
-    engines += [select_engine(view, schema, wanted, engines[0].averaging) for view in views[1:]]
+    engines = [select_engine(views[0], schema, wanted, averaging, rows)]
+    engines += [select_engine(v, schema, wanted, engines[0].averaging, rows) for v in views[1:]]
     if len({engine.name for engine in engines}) > 1:
         engines = [select_engine(view, schema, "sampled", averaging) for view in views]
         engines[0].reason = "the fold models have no other engine in common"

@@ -20,7 +20,7 @@ MAX_COPIES = 100_000
 MAX_DRAWS = 1000
 
 _CHOICES = {
-    "engine": ("auto", "sampled", "exact", "baked"),
+    "engine": ("auto", "sampled", "exact", "baked", "members"),
     "rows": ("auto", "train", "holdout"),
     "scale": ("auto", "rank", "std"),
     "category_noise": ("redraw", "flip"),

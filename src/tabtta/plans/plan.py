@@ -12,21 +12,20 @@ from tabtta._utils.typing import Array
 from tabtta.calibration.maps import Calibration, Line, QuantileMap
 from tabtta.columns.labels import label_from_json, label_to_json
 from tabtta.columns.schema import Category, Dummies, Numeric, Schema, Variable
-from tabtta.columns.synthetic import n_states, rows_in_states
 from tabtta.columns.table import Column, Container
 from tabtta.engines.base import Averaging, EngineName
 from tabtta.engines.smoothing import Smoothing
+from tabtta.models.blend import blend_of
 from tabtta.models.outputs import Outputs
 from tabtta.noise.categorical import CategoryLaw
-from tabtta.noise.draws import stratified
 from tabtta.noise.law import Noise
 from tabtta.noise.numeric import ScaleName
 from tabtta.plans.options import MAX_COPIES, MAX_DRAWS
+from tabtta.preprocessing.probing import covering_rows
 from tabtta.summary import Summary
 
 FORMAT = "tabtta-plan"
 VERSION = 2
-N_CHECK_ROWS = 48
 
 _CLASSES: dict[str, type] = {
     "numeric": Numeric, "category": Category, "dummies": Dummies,
@@ -48,6 +47,7 @@ class Plan:
     summary: Summary
     leaves: tuple[Array, ...] | None = None  # each model's `Smoothing.leaves`
     own_scale: bool = False  # whether the models are smoothed inside the transform of their target
+    blend: bool = False  # whether a list's models are one model, which predicts their mean
 
     def smoothing_of(self, model: int) -> Smoothing:
         leaves = None if self.leaves is None else self.leaves[model]
@@ -60,9 +60,11 @@ class Plan:
     @cached_property
     def check_rows(self) -> Any:
         """Made-up rows that cover each column's range, always the same. Never write to them."""
-        sizes = np.array([n_states(variable) for variable in self.schema.variables])
-        draws = stratified(N_CHECK_ROWS, len(sizes), seed=0)
-        return rows_in_states(self.schema, (draws * sizes[:, None]).astype(int))
+        return covering_rows(self.schema)
+
+    def bound(self, models: list[Any]) -> list[Any]:
+        """The models as the plan takes them."""
+        return [blend_of(models, self.outputs)] if self.blend else models
 
     def to_state(self) -> dict[str, Any]:
         noise, averaging = self.smoothing.noise, self.averaging
@@ -79,6 +81,7 @@ class Plan:
             "calibration": _plain(self.smoothing.calibration),
             "leaves": _plain(self.leaves),
             "own_scale": self.own_scale,
+            "blend": self.blend,
             "n_draws": averaging.n_draws,
             "n_copies": averaging.n_copies,
             "average": None if callable(averaging.average) else averaging.average,
@@ -121,7 +124,8 @@ def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
             "placement": "leaves" if state["on_leaves"] else "output",
             "blend": [line["keep"], line["rest"]] if in_log_odds else None,
         }  # fmt: skip
-    return state | {"calibration": line, "leaves": None, "n_draws": 1, "own_scale": False}
+    added = {"leaves": None, "n_draws": 1, "own_scale": False, "blend": False}
+    return state | added | {"calibration": line}
 
 
 class _StoredSchema(msgspec.Struct):
@@ -159,6 +163,7 @@ class _Stored(msgspec.Struct):
     average: Literal["mean", "median", "vote"] | None
     original_weight: Annotated[float, msgspec.Meta(ge=0, le=1)]
     own_scale: bool
+    blend: bool
     outputs: Outputs
     summary: Summary
     schema: _StoredSchema
@@ -182,7 +187,7 @@ def _read(state: dict[str, Any], average: Any) -> Plan:
         schema, stored.noise_at, Smoothing(noise, stored.shrinkage, calibration or None),
         stored.outputs, stored.engine,
         Averaging(stored.n_copies, merge, stored.original_weight, stored.n_draws),
-        stored.summary, stored.leaves, stored.own_scale,
+        stored.summary, stored.leaves, stored.own_scale, stored.blend,
     )  # fmt: skip
 
 

@@ -48,6 +48,7 @@ def read_plan(path: StrPath, models: list[Any]) -> Predictor:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a tabtta plan: it is not valid JSON ({error}).") from None
     plan = Plan.from_state(state)
+    models = plan.bound(models)
     try:
         own, wrapped = (np.array(state["checks"][name], float) for name in ("models", "wrapper"))
     except DAMAGE as error:

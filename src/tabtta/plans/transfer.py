@@ -11,6 +11,7 @@ from tabtta.columns.synthetic import typical_rows
 from tabtta.columns.table import as_table
 from tabtta.engines.base import Engine
 from tabtta.engines.smoothing import Smoothing
+from tabtta.models.blend import checked_blend
 from tabtta.models.outputs import read_outputs
 from tabtta.noise.draws import stratified
 from tabtta.plans.build import in_model_order, on_one_engine, require_shrinkable
@@ -25,12 +26,15 @@ _VERDICT = "The strengths were carried over from another model, so there is no e
 
 def carry_over(old: Predictor, models: list[Any], wanted: Any, n_draws: int | None) -> Predictor:
     plan = old.plan
-    front, targets, backs = noise_targets(models, plan.noise_at, plan.own_scale)
     rows = as_table(plan.check_rows)
     if in_model_order(models[0], rows) is not rows:
         raise ValueError("The new model takes the plan's columns in another order. Wrap it anew.")
-    sample, smoothing = transform(front, rows.native), plan.smoothing
     classes = None if plan.outputs.classes is None else np.array(plan.outputs.classes)
+    blend = len(models) > 1 and plan.blend
+    if blend:
+        models = [checked_blend(models, rows.native, classes, classes is not None)]
+    front, targets, backs = noise_targets(models, plan.noise_at, plan.own_scale)
+    sample, smoothing = transform(front, rows.native), plan.smoothing
     outputs = read_outputs(targets[0], sample, classes, classes is not None)
     outputs = outputs if backs[0] is None else replace(outputs, flat=plan.outputs.flat)
 
@@ -50,7 +54,7 @@ def carry_over(old: Predictor, models: list[Any], wanted: Any, n_draws: int | No
     summary = replace(describe(smoothing, first.name, first.reason, None, None), verdict=_VERDICT)
     carried = replace(
         plan, smoothing=smoothing, outputs=outputs, engine=first.name, averaging=first.averaging,
-        summary=summary, leaves=None,
+        summary=summary, leaves=None, blend=blend,
     )  # fmt: skip
     return Predictor(models, carried, engines)
 

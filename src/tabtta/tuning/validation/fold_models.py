@@ -21,7 +21,8 @@ def fold_parts(
         if kind != "holdout":
             raise ValueError(
                 "A list of fold models needs their splits: pass cv=[(train, test), ...] in the "
-                "models' order, or rows='holdout' if no model trained on these rows."
+                "models' order, rows='holdout' if no model trained on these rows, or "
+                "rows='train' if each trained on all of them."
             )
         # Each model predicts a share of the rows, as it would have out of fold.
         every = np.arange(len(data))
