@@ -48,12 +48,14 @@ class Outputs:
         for part, width in self.parts:
             block, start = raw[:, start : start + width], start + width
             if part == "margin" and response in ("probability", "value"):
-                block = _apply(self.link, block * self.link_scale)
+                block = _apply(
+                    self.link, block if self.link_scale == 1 else block * self.link_scale
+                )
             elif part != response and (part, response) != ("margin", "score"):
                 continue
             if response == "probability" and width == 1:
-                block = block.clip(0, 1)
-                return np.hstack([1 - block, block])
+                block = block if part == "margin" else block.clip(0, 1)
+                return np.concatenate((1.0 - block, block), axis=1)
             if part == "probability":  # single precision in an engine leaves sums a little off
                 block = block.clip(1e-300, None)
                 return np.asarray(block / block.sum(axis=1, keepdims=True))

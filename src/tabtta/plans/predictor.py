@@ -104,6 +104,11 @@ class Predictor:
                 [self._own(chunk, response) for chunk in chunks(table, self._plain_rows)]
             )
 
+        if table.shape[0] == 1 == len(self._runners) and not self.front:
+            runner = self._runners[0]  # dividing the work would cost a third of such a call
+            raw = runner(runner.prepare(table))
+            return from_own_scale(self.back, self.outputs.respond(raw, response))
+
         outer, inner, size = self._division(len(table), n_threads)
 
         def run(chunk: Table) -> Array:
