@@ -6,6 +6,7 @@ from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
+from trees.kit import EXTRA_TREES_TAKE_NAN
 from xgboost import XGBClassifier
 
 from tabtta.libraries.reading import read_trees
@@ -49,7 +50,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_training_rows_in_any_order_are_told_from_fresh_ones(name, draw):
     estimator, weights = MODELS[name]
-    missing = name != "gradient"
+    missing = EXTRA_TREES_TAKE_NAN if name == "extra trees" else name != "gradient"
     X, y = draw(800, missing=missing)
     estimator.fit(X, y, sample_weight=weights)
     assert trained_on(estimator, X, y) is True
@@ -80,8 +81,13 @@ def test_a_table_that_holds_a_forests_training_rows_is_not_called_fresh(draw):
     ],
 )
 def test_out_of_bag_rows_give_the_forests_own_out_of_bag_predictions(estimator, weights, draw):
-    X, y = draw(800)
+    X, y = draw(
+        800,
+        missing=EXTRA_TREES_TAKE_NAN or not isinstance(estimator, ensemble.ExtraTreesClassifier),
+    )
     estimator = clone(estimator).set_params(oob_score=True).fit(X, y, sample_weight=weights)
+    if weights is not None and not hasattr(estimator, "_sample_weight"):
+        pytest.skip("this release draws rows of zero weight without counting them; clones tune it")
     model = read_trees(estimator)
     total, votes = np.zeros((2, len(X)))
     for tree, rows in zip(estimator, out_of_bag(estimator, model, X, y), strict=True):
@@ -92,7 +98,7 @@ def test_out_of_bag_rows_give_the_forests_own_out_of_bag_predictions(estimator, 
 
     assert out_of_bag(estimator, model, X[::-1], y[::-1]) is None
     assert out_of_bag(estimator, model, X[:-1], y[:-1]) is None
-    assert out_of_bag(estimator, model, *draw(800, seed=1)) is None
+    assert out_of_bag(estimator, model, *draw(800, seed=1, missing=False)) is None
 
 
 def test_no_out_of_bag_rows_without_a_bootstrap_on_one_table(draw):
@@ -101,3 +107,12 @@ def test_no_out_of_bag_rows_without_a_bootstrap_on_one_table(draw):
     regrown = forest(warm_start=True).fit(X, y).set_params(n_estimators=12).fit(*draw(seed=1))
     for estimator in (unbagged, regrown):
         assert out_of_bag(estimator, read_trees(estimator), X, y) is None
+
+
+@pytest.mark.parametrize(("lost", "has_bags"), [("_sample_weight", True), ("_n_samples", False)])
+def test_a_forest_from_another_release_may_lack_private_attributes(lost, has_bags, draw):
+    X, y = draw()
+    estimator = forest().fit(X, y)
+    vars(estimator).pop(lost, None)
+    assert (out_of_bag(estimator, read_trees(estimator), X, y) is not None) == has_bags
+    assert trained_on(estimator, X, y) is True

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tabtta._utils.compat import forest_bag
+from tabtta._utils.compat import forest_bag, forest_miscount
 from tabtta._utils.typing import Array
 from tabtta.libraries import library_of
 from tabtta.libraries.base import Adapter
@@ -37,6 +37,12 @@ class _Tally:
     def found(self) -> Array:
         return np.asarray(self.by_class.sum(axis=1))
 
+    def forgiving(self, slack: float) -> "_Tally":
+        """Without the recorded rows that the table lacks, if they are few enough to be slips."""
+        held = np.minimum(self.recorded, self.found)
+        is_slip = (self.recorded - held).sum() <= slack * np.sqrt(self.recorded).sum()
+        return _Tally(held, self.by_class, self.features) if is_slip else self
+
 
 def trained_on(estimator: Any, X: Any, y: Any, model: TreeModel | None = None) -> bool | None:
     """Whether `X` holds the rows that the estimator was trained on, in any order.
@@ -60,6 +66,8 @@ def trained_on(estimator: Any, X: Any, y: Any, model: TreeModel | None = None) -
     if _is_bagged(estimator) and _bags_match(estimator, model.trees, features):
         return True
     tallies = _tallies(library, model.trees, features, _classes(y, len(features)))
+    if library.is_forest and (slack := forest_miscount(features)):
+        tallies = [tally.forgiving(slack / 4) for tally in tallies]
     if any((tally.recorded[tally.found == 0] > 0).any() for tally in tallies):
         return False
     if library.records_weights:
@@ -106,12 +114,15 @@ def _bags_match(forest: Any, trees: Trees, features: Array) -> bool:
     # The last trees count too: a warm start may have grown them on other rows.
     which = np.unique(np.linspace(0, trees.n_trees - 1, _TREES_REPLAYED).astype(np.int64))
     leaves = find_leaves(trees, features, which) - trees.offsets[which]
+    slack = forest_miscount(features)
     for tree, reached in zip(which, leaves.T, strict=True):
         if len(bag := forest_bag(forest, tree)) != len(features):
             return False
         nodes = forest.estimators_[tree].tree_
         found = np.bincount(reached[bag], minlength=nodes.node_count)
-        if (found != nodes.n_node_samples)[nodes.children_left < 0].any():
+        is_leaf = nodes.children_left < 0
+        recorded = nodes.n_node_samples[is_leaf]
+        if np.abs(found[is_leaf] - recorded).sum() > slack * np.sqrt(recorded).sum():
             return False
     return True
 
