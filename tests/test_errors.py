@@ -6,13 +6,13 @@ import pytest
 from samples import numbers, target
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import tabtta
 from tabtta import TTAClassifier, TTARegressor
+from tabtta._utils.compat import FrozenEstimator
 
 X = numbers(n=150)
 y = target(X)
