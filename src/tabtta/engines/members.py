@@ -5,17 +5,21 @@ The meta-estimator's own code then combines them, from stand-ins that hold the a
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from tabtta._utils.typing import Array
 from tabtta.columns.schema import Schema
 from tabtta.columns.table import Table
 from tabtta.engines.base import Averaging, Configured, Engine, Run, TreeEngine
+from tabtta.engines.linear import LinearEngine
 from tabtta.engines.smoothing import Smoothing
-from tabtta.models.outputs import Outputs, declared_kind, own_raw, read_outputs
+from tabtta.models.outputs import Outputs, Response, declared_kind, own_raw, read_outputs
 from tabtta.models.structure import (
     has_stock_rule,
     inner_models,
@@ -67,6 +71,10 @@ class MembersEngine(Engine):
         if all(member.name == "sampled" for member in self.members):
             cause = next((m for m in self.members if m.can_shrink), self.members[0]).reason
             raise UnsupportedModel(f"none of its members takes a tree engine; of one, {cause}")
+        for k, member in enumerate(self.members):
+            if member.name == "sampled":
+                with suppress(UnsupportedModel):
+                    self.members[k] = LinearEngine(member.view, schema, averaging)
         if real is not None:
             self._check(real)
         self.prepare = Preparer([member.prepare for member in self.members])
@@ -75,7 +83,8 @@ class MembersEngine(Engine):
         shared = max(64, min(rows_each) // max(1, len(rows_each) // 4))
         self.chunk_rows = min(shared, *(member.chunk_rows for member in self.members))
         self.is_cheap = all(member.is_cheap for member in self.members)  # type: ignore[misc]
-        self.is_self_contained = not reads_its_input(final) and all(
+        runs_own_code = hasattr(final, "final_estimator_") or hasattr(final, "transformer_")
+        self.is_self_contained = not runs_own_code and all(
             member.is_self_contained for member in self.members
         )
 
@@ -92,7 +101,7 @@ class MembersEngine(Engine):
         for member in self.members:
             if isinstance(member, MembersEngine):
                 member._check(rows)
-            elif isinstance(member, TreeEngine):
+            elif isinstance(member, TreeEngine | LinearEngine):
                 check_rows(member.view.steps, self.schema, member.feature_map.column_of, rows)
 
     def _run(self, smoothing: Smoothing) -> Run:
@@ -133,12 +142,40 @@ class Rule:
     layouts: list[Outputs]
 
     def __call__(self, raws: Sequence[Array], X: Any) -> Array:
+        if self._curves is not None:
+            return self._calibrated(raws, self._curves)
         stand_ins = [StandIn(*each) for each in zip(self.models, self.layouts, raws, strict=True)]
         if reads_its_input(self.final):
             rows = private_copy(transform(self.steps, X))
         else:
             rows = np.zeros((len(raws[0]), 1))
         return own_raw(with_inner_models(self.final, stand_ins), self.outputs, rows)
+
+    @cached_property
+    def _curves(self) -> list[tuple[Response, Any]] | None:
+        """For a two-class calibrator, what each member is asked for, and the curve that maps it.
+
+        Its own code spends longer on checks than the members' engines take for a few rows.
+        """
+        pairs = getattr(self.final, "calibrated_classifiers_", None)
+        if not pairs or self.outputs.parts != (("probability", 1),):
+            return None
+        curves = [pair.calibrators[0] for pair in pairs]
+        if not all(hasattr(curve, "a_") or hasattr(curve, "X_thresholds_") for curve in curves):
+            return None
+        scored = (hasattr(model, "decision_function") for model in self.models)
+        return [("score" if s else "probability", c) for s, c in zip(scored, curves, strict=True)]
+
+    def _calibrated(self, raws: Sequence[Array], curves: list[tuple[Response, Any]]) -> Array:
+        total = np.zeros(len(raws[0]))
+        for raw, layout, (response, curve) in zip(raws, self.layouts, curves, strict=True):
+            x = layout.respond(raw, response)[:, -1]
+            if hasattr(curve, "a_"):
+                total += expit(-(curve.a_ * x + curve.b_))
+            else:
+                knots = curve.X_thresholds_
+                total += np.interp(x.astype(knots.dtype), knots, curve.y_thresholds_)
+        return total[:, None] / len(raws)
 
 
 @dataclass(frozen=True)
