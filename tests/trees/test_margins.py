@@ -2,7 +2,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.linear_model import LinearRegression
 from trees.kit import (
     Cat,
@@ -17,6 +17,7 @@ from trees.kit import (
     assert_matches,
 )
 
+import tabtta
 from tabtta.libraries import library_of
 
 
@@ -49,3 +50,27 @@ def test_bare_boosters_take_ordinary_tables(task, n_classes, draw):
             library_of(booster).predict(X), expected[:, 1] if n_classes == 2 else expected
         )
         assert_matches(booster, X)
+
+
+@pytest.mark.parametrize(
+    ("model", "task", "bare"),
+    [
+        (Xgb(objective="binary:logitraw"), "binary", False),
+        (Xgb(objective="binary:logitraw"), "binary", True),
+        (Xgb(objective="multi:softmax"), "multiclass", True),
+        (Light(objective="cross_entropy_lambda"), "binary", False),
+    ],
+)
+def test_margins_and_class_numbers_are_not_taken_for_probabilities(model, task, bare, draw):
+    X, y = draw(task=task)
+    margin = margin_function(model.fit(X, y))(X)
+    expected = softmax(margin, axis=1)[:, -1] if margin.ndim == 2 else expit(margin)
+    tta = tabtta.wrap(library_of(model).booster if bare else model, X, alpha=1e-9, beta=0)
+    np.testing.assert_allclose(tta.predict_proba(X)[:, -1], expected, atol=1e-5)
+
+
+def test_a_classifier_with_no_known_link_is_refused(draw):
+    X, y = draw()
+    model = Light(objective=lambda y, margin: (expit(margin) - y, np.ones(len(y)))).fit(X, y)
+    with pytest.raises(TypeError, match="margins, not probabilities"):
+        tabtta.wrap(model, X, alpha=0.1, beta=0)

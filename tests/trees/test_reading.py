@@ -28,6 +28,7 @@ from trees.kit import (
     own_output,
 )
 
+import tabtta
 from tabtta.libraries.reading import read_trees
 
 MODELS = {
@@ -179,7 +180,7 @@ def test_polars_and_arrow_categories(make, container, draw):
     table = CONTAINERS[container](X)
     try:
         estimator = make(**{"categorical_features": [1]} if make is Hist else {}).fit(table, y)
-    except TypeError:
+    except (NotImplementedError, TypeError):
         pytest.skip("this release does not take the container")
     assert_matches(estimator, table)
     assert_matches(estimator, table[7:])
@@ -289,3 +290,15 @@ def test_a_root_counts_the_training_rows(make, draw):
     weights = {"sample_weight": np.linspace(50, 90, 400)} if make in (Forest, Gradient) else {}
     trees = read_trees(make().fit(X, y, **weights)).trees
     np.testing.assert_allclose(trees.count[trees.offsets[:-1]], 400, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "marker", "near"),
+    [(Light(zero_as_missing=True), 0, 1e-36), (Xgb(missing=-9.9), -9.9, np.float32(-9.9))],
+)
+def test_a_value_that_the_model_takes_for_its_missing_marker_is_fixed(model, marker, near, draw):
+    X, y = draw(missing=False)
+    X.loc[np.flatnonzero(y)[::3], "smooth"] = marker
+    rows = X[:30].assign(smooth=float(near))
+    tta = tabtta.wrap(model.fit(X, y), X, alpha=0.5, beta=0, include=["smooth"])
+    np.testing.assert_allclose(tta.predict_proba(rows), model.predict_proba(rows), atol=1e-5)

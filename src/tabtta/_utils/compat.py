@@ -91,6 +91,8 @@ def allows_nan(estimator: Any) -> bool:
 
 def forest_bag(forest: Any, tree: int) -> Array:
     """Which training rows one tree of a bootstrap forest drew; empty if that cannot be told."""
+    if hasattr(forest, "estimators_features_"):  # bagging, whose trees may see resampled rows
+        return np.zeros(0, bool)
     part = copy(forest)  # asked of the whole forest, all draws would be held at once
     part.estimators_ = [forest.estimators_[tree]]
     vars(part).setdefault("_sample_weight", None)  # older releases drew uniformly, and pickled none
@@ -98,6 +100,14 @@ def forest_bag(forest: Any, tree: int) -> Array:
         return np.bincount(part.estimators_samples_[0], minlength=part._n_samples) > 0
     except (AttributeError, TypeError, ValueError):
         return np.zeros(0, bool)
+
+
+def empty_tree(like: Any, n_features: int, n_classes: Array) -> Any:
+    """A new `tree_` of numeric features, with this many classes (or 1) for each output."""
+    kind, arguments, _ = like.__reduce__()
+    # From scikit-learn 1.10 on there is also each feature's number of categories, or -1.
+    counts = [np.full(n_features, -1, np.intp)] * (len(arguments) > 3)
+    return kind(n_features, np.asarray(n_classes, np.intp), len(n_classes), *counts)
 
 
 def forest_miscount(features: Array) -> float:

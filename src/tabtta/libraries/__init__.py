@@ -7,9 +7,13 @@ from tabtta.libraries.base import Adapter
 from tabtta.libraries.catboost.adapter import CatBoost
 from tabtta.libraries.lightgbm.adapter import LightGBM
 from tabtta.libraries.sklearn.adapter import Estimator, Forest, GradientBoosting, HistogramBoosting
+from tabtta.libraries.sklearn.ensembles import AdaBoostedTrees, BaggedTrees
 from tabtta.libraries.xgboost.adapter import XGBoost
 
-ADAPTERS = (Forest, GradientBoosting, HistogramBoosting, LightGBM, XGBoost, CatBoost)
+ADAPTERS = (
+    *(Forest, GradientBoosting, HistogramBoosting, BaggedTrees, AdaBoostedTrees),
+    *(LightGBM, XGBoost, CatBoost),
+)
 # The adapter that loads each kind of model file.
 FILE_FORMATS = {suffix: adapter for adapter in ADAPTERS for suffix in adapter.suffixes}
 _BY_CLASS = {(each.package, name): each for each in ADAPTERS for name in each.classes.split()}
@@ -18,7 +22,8 @@ _BY_CLASS = {(each.package, name): each for each in ADAPTERS for name in each.cl
 def library_of(estimator: Any) -> Adapter:
     """The adapter for an estimator's class or its nearest known base, bound to the estimator."""
     for cls in type(estimator).__mro__:
-        if adapter := _BY_CLASS.get((cls.__module__.partition(".")[0], cls.__name__)):
+        adapter = _BY_CLASS.get((cls.__module__.partition(".")[0], cls.__name__))
+        if adapter and adapter.applies_to(estimator):
             return adapter(estimator, cls)
     return Estimator(estimator, None)
 

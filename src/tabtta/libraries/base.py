@@ -47,6 +47,11 @@ class Adapter(ABC):
         self.estimator = estimator
         self.stock = stock  # the library's class that the estimator is, or inherits from
 
+    @classmethod
+    def applies_to(cls, estimator: Any) -> bool:
+        """Whether it serves this estimator, which is of one of its `classes`."""
+        return True
+
     @staticmethod
     def load(path: Path) -> Any:
         """The model in a file with one of the `suffixes`."""
@@ -254,19 +259,3 @@ def openmp_threads(n_jobs: Any = None) -> int:
         return n_jobs
     limits = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "openmp"]
     return int(min([joblib.cpu_count(), *limits]))
-
-
-# Former names, until their callers use `library_of`.
-def is_bare_booster(estimator: Any) -> bool:
-    from tabtta.libraries import library_of
-
-    return library_of(estimator).is_bare
-
-
-def family(estimator: Any) -> str | None:
-    from tabtta.libraries import library_of
-
-    library = library_of(estimator)
-    names = {"GradientBoosting": "gradient", "HistogramBoosting": "histogram"}
-    name = type(library).__name__
-    return names.get(name, name.lower()) if library.package and not library.own_method else None

@@ -99,25 +99,6 @@ def is_fitted(model: Any) -> bool:
     return library_of(split(model)[1]).is_fitted()
 
 
-def family_of(estimator: Any) -> str | None:
-    """The boosting library that an estimator or its base class is from, without importing any."""
-    for cls in type(estimator).__mro__:
-        package = cls.__module__.partition(".")[0]
-        if package in ("lightgbm", "xgboost", "catboost") and cls.__name__ in (
-            *("Booster", "LGBMModel", "XGBModel", "CatBoost"),
-        ):
-            return package
-        if package == "sklearn" and cls.__name__ == "BaseHistGradientBoosting":
-            return "histogram"
-    return None
-
-
-def booster_of(estimator: Any) -> Any:
-    if hasattr(estimator, "get_booster"):
-        return estimator.get_booster()
-    return estimator.booster_ if hasattr(estimator, "get_params") else estimator
-
-
 def _first_step(model: Any) -> Any:
     """The part of a model that meets the raw table, or None while it is not fitted."""
     steps, final = split(model)

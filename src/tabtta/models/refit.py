@@ -93,10 +93,6 @@ def _keeps_a_fitted_model(part: Any) -> bool:
     return isinstance(cv, str) and cv == "prefit"
 
 
-def keeps_parameters(final: Any) -> bool:
-    return library_of(final).keeps_parameters()
-
-
 def fit_like(model: Any, X: Any, y: Array, weight: Array | None, seed: int) -> Any:
     """A new model fitted on these rows as this fitted one was on its own, quietly.
 

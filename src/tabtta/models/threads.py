@@ -4,12 +4,16 @@ from typing import Any
 
 from tabtta.libraries import library_of
 from tabtta.models.refit import unfitted_copy
+from tabtta.models.structure import inner_models
 from tabtta.preprocessing.pipelines import split
 
 
 def thread_count(model: Any) -> int:
     """How many threads the final estimator predicts with. This takes milliseconds: keep it."""
-    return library_of(split(model)[1]).threads()
+    final = split(model)[1]
+    # Members of one class are alike, and there may be hundreds.
+    kinds = {type(split(inner)[1]): inner for inner, _ in inner_models(final)}
+    return max([library_of(final).threads(), *map(thread_count, kinds.values())])
 
 
 def within_threads(model: Any, n_threads: int) -> Any:

@@ -7,8 +7,9 @@ from typing import Any
 from tabtta.libraries.reading import read_trees
 from tabtta.models.monotone import monotone_directions
 from tabtta.models.outputs import Outputs
+from tabtta.models.structure import split_through
 from tabtta.models.verify import check_trees
-from tabtta.preprocessing.pipelines import split, transform
+from tabtta.preprocessing.pipelines import transform
 from tabtta.trees.flat import TreeModel, UnsupportedModel
 
 
@@ -34,7 +35,7 @@ class ModelView:
 
 def view_of(model: Any, outputs: Outputs, sample: Any) -> ModelView:
     """The trees are read only if they give the model's own output on the sample."""
-    steps, final = split(model)
+    steps, final = split_through(model)
     try:
         trees = _verified_trees(steps, final, outputs, sample)
     except UnsupportedModel as obstacle:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tabtta._utils.compat import empty_tree
 from tabtta._utils.typing import Array
 from tabtta.libraries.base import Function
 from tabtta.libraries.sklearn import reader
@@ -105,7 +106,7 @@ def _past_samplers(member: Any) -> Any:
 
 def _widened(single: Any, columns: Array, n_features: int, places: Any, n_classes: int) -> Any:
     """A copy of a tree that took these columns, and whose classes have these places."""
-    twin, (kind, arguments, state) = copy.copy(single), single.tree_.__reduce__()
+    twin, state = copy.copy(single), single.tree_.__getstate__()
     nodes, values = state["nodes"].copy(), state["values"]
     splits = nodes["left_child"] >= 0
     nodes["feature"][splits] = np.asarray(columns)[nodes["feature"][splits]]
@@ -114,9 +115,7 @@ def _widened(single: Any, columns: Array, n_features: int, places: Any, n_classe
         values[:, :, places] = state["values"]
         twin.classes_, twin.n_classes_ = np.arange(n_classes, dtype=float), n_classes
     widths = np.full(single.n_outputs_, max(n_classes, 1), np.intp)
-    # From scikit-learn 1.10 on there is also each feature's number of categories, or -1.
-    counts = [np.full(n_features, -1, np.intp)] * (len(arguments) > 3)
-    twin.tree_ = kind(n_features, widths, single.n_outputs_, *counts)
+    twin.tree_ = empty_tree(single.tree_, n_features, widths)
     twin.tree_.__setstate__(state | {"nodes": nodes, "values": values})
     twin.n_features_in_ = n_features
     return twin
