@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from tabtta.estimators import TTAClassifier, TTARegressor, load, wrap
     from tabtta.evaluation import Report, evaluate
     from tabtta.explanation import Explanation
+    from tabtta.export.report import ExportReport
     from tabtta.summary import Summary
 
 __version__ = "0.1.0"
 __all__ = [
     "Explanation",
+    "ExportReport",
     "Report",
     "Summary",
     "TTAClassifier",
@@ -26,6 +28,7 @@ __all__ = [
 # Names load on first use, so that `tabtta --help` does not wait for scikit-learn.
 _HOMES = {
     "Explanation": "explanation",
+    "ExportReport": "export.report",
     "Report": "evaluation",
     "Summary": "summary",
     "TTAClassifier": "estimators",

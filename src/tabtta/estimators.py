@@ -24,11 +24,7 @@ from tabtta.models.structure import frozen, members, thawed
 from tabtta.noise.law import Copier
 from tabtta.plans.build import in_model_order, make_plan, sample_of
 from tabtta.plans.description import describe
-from tabtta.plans.options import (
-    MAX_COPIES,
-    Options,
-    require_count,
-)
+from tabtta.plans.options import MAX_COPIES, Options, require_count
 from tabtta.plans.plan import Plan
 from tabtta.plans.predictor import Predictor
 from tabtta.plans.spread import spread
@@ -229,11 +225,26 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
 
         return plot_response(self, X, column, positive=positive)
 
-    def export(self) -> Any:
-        """For a forest, an ordinary fitted scikit-learn model that predicts as this wrapper."""
-        from tabtta.export.wrapper import export
+    def export(
+        self,
+        n_draws: int | None = None,
+        *,
+        tolerance: float = 0.05,
+        X: Any = None,
+        return_report: bool = False,
+    ) -> Any:
+        """For a forest or booster, a stock model of its library with TTA built in.
 
-        return export(self._fitted())
+        Each tree becomes `n_draws` copies. By default a baked wrapper keeps its own, so that the
+        two predict the same. An exact one takes the fewest for which the root mean square
+        difference is within `tolerance` standard deviations of its predictions, on `X` or else on
+        made-up rows. With `return_report`, the result is the model and its `ExportReport`.
+        """
+        from tabtta.export.wrapper import export_model
+
+        table = None if X is None else self._table(X)
+        exported, report = export_model(self._fitted(), n_draws, tolerance, table)
+        return (exported, report) if return_report else exported
 
     def save(self, path: StrPath) -> None:
         """Write everything that is fitted except the model, as JSON, for `tabtta.load`."""
@@ -390,7 +401,7 @@ _PARAMETERS = """
         with the noise, and is 0 when `alpha` and `beta` are fixed; "search" always searches.
     n_copies : int or "auto"
         The sampled engine's number of copies; "auto" is 16.
-    engine : "auto", "sampled", "exact" or "baked"
+    engine : "auto", "sampled", "exact", "baked" or "members"
     include, exclude : column names or positions
         The only columns that may change, and columns that may not.
     special_values : list, or dict of lists by column
@@ -428,7 +439,7 @@ _PARAMETERS = """
     Attributes
     ----------
     estimator_ : the fitted model, or the list of fold models
-    engine_ : "sampled", "exact" or "baked"
+    engine_ : "sampled", "exact", "baked" or "members"
     strengths_ : dict of each changeable column's `alpha` or `beta`
     shrinkage_ : float
     plain_ : a wrapper with the same methods and no TTA

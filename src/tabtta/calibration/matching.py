@@ -19,8 +19,8 @@ _MIDDLES = (_EDGES[:-1] + _EDGES[1:]) / 2
 # The part of a mapped probability that is its rank. It keeps an order among the model's ties.
 _TIE_BREAK = 1e-3
 _LEVELS = np.arange(1, 20) / 20
-# How many of those cut-offs the model's own counts for: usually, and where it must hold.
-OWN_CUTOFF, PINNED = 10.0, 1000.0
+# How many of those cut-offs the model's own counts for: at first, and then until it holds.
+OWN_CUTOFF = (10.0, 60.0, 1000.0)
 # Predicted shares are matched through probabilities raised to this power, which are smooth.
 _SHARPNESS = 4.0
 _PERCENTILES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
@@ -66,7 +66,7 @@ def with_shares(found: QuantileMap, raw: Array, plain: Array, share: Array) -> Q
 
 
 def matching_line(
-    outputs: Outputs, raw: Array, plain: Array, share: Array, own: float = OWN_CUTOFF
+    outputs: Outputs, raw: Array, plain: Array, share: Array, own: float = OWN_CUTOFF[0]
 ) -> Line:
     """The line on margins or scores that moves the share of rows past any cut-off least."""
     if outputs.classes is not None and raw.shape[1] > 1:
@@ -79,7 +79,7 @@ def matching_line(
     if outputs.classes is not None:
         passing = predicted_shares(outputs, plain, share)
         n_rows = passing.min() * len(share)
-        levels = np.append(levels, np.clip(passing[0], 0.002, 0.998))
+        levels = np.append(levels, np.clip(passing[0], 1 / len(share), 1 - 1 / len(share)))
         weight = np.append(weight, own * n_rows / (n_rows + 3))
     x, y = (quantiles(z[:, 0], share, levels) for z in (raw, plain))
     # An error in the score moves more rows where they lie close together; a rare side counts more.

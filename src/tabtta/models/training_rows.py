@@ -80,7 +80,7 @@ def trained_on(estimator: Any, X: Any, y: Any, model: TreeModel | None = None) -
 
 
 def is_resampled(model: Any) -> bool:
-    """Whether a sampler stood between the rows that the model was given and those that it learnt."""
+    """Whether a sampler changed the rows that the model was given before it learnt them."""
     model = unwrap(model)
     parts = [step for _, step in model.steps] if is_pipeline(model) else []
     parts += [inner for inner, _ in inner_models(model)]

@@ -62,16 +62,15 @@ class Calibrator:
     def tries(
         self, smoothing: Smoothing, output: ValidationOutput
     ) -> Iterator[tuple[Smoothing, ValidationOutput]]:
-        """The calibrated smoothing and its output, and then a second choice."""
+        """The calibrated smoothing and its output, and then the next choices."""
         outputs, share = self.objective.outputs, self.objective.share
         yield self._placed(smoothing, self.fit(output), output)
         if self.basis != "scores":
             yield self._placed(smoothing, self._line(output, 1.0), output)
         elif outputs.parts[0] == ("margin", 1) and self.objective.classify:
-            line = matching.matching_line(
-                outputs, output.raw, self.plain.raw, share, matching.PINNED
-            )
-            yield self._placed(smoothing, line, output)
+            for own in matching.OWN_CUTOFF[1:]:
+                line = matching.matching_line(outputs, output.raw, self.plain.raw, share, own)
+                yield self._placed(smoothing, line, output)
 
     def for_model(
         self, model: Engine, table: Table, smoothing: Smoothing, free: Array,

@@ -20,6 +20,8 @@ TOLERANCE = 0.005
 # The share of rows that may cross a cut-off on balance, beyond what chance explains.
 MAX_SHIFT = 0.04
 CLASS_SHIFT = 0.15  # likewise, as a share of the rows that are predicted in a class
+# That does not hold for a class that is predicted only this share of the times that it occurs.
+_HARDLY_PREDICTED = 0.1
 
 
 def minority(y: Array) -> int:
@@ -100,7 +102,9 @@ class Judge:
             for x in (self.plain, output)
         )
         chance = 2 * np.sqrt((before * (1 - before) + 1 / len(share)) / len(share))
-        if (np.abs(after - before) > np.minimum(MAX_SHIFT, CLASS_SHIFT * before) + chance).any():
+        rare = _HARDLY_PREDICTED * np.bincount(self.objective.y, share, len(before))
+        allowed = np.where(np.maximum(before, after) < rare, 1, CLASS_SHIFT * before)
+        if (np.abs(after - before) > np.minimum(MAX_SHIFT, allowed) + chance).any():
             return True
         # Out of bag, the plain scores are further apart than the whole forest's.
         if len(before) > 2 or output.halves or outputs.main == "votes":
