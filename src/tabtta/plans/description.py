@@ -15,12 +15,13 @@ from tabtta.tuning.tuner import Tuned
 def describe(
     smoothing: Smoothing, engine: str, reason: str, tuned: Tuned | None, obstacle: str | None
 ) -> Summary:
+    is_plain = smoothing.is_plain and not (tuned and tuned.refit)
     noise, variables = smoothing.noise, smoothing.noise.schema.variables
     changed = [_change(noise, int(v)) for v in np.flatnonzero(noise.strengths)]
     still = [(variables[v].name, "no noise") for v in np.flatnonzero(noise.strengths == 0)]
     codes = [(v.name, suspected_codes(v)) for v in variables if isinstance(v, Numeric)]
     return Summary(
-        verdict=_verdict(smoothing, tuned, obstacle),
+        verdict=_verdict(is_plain, tuned, obstacle),
         engine=engine,
         engine_reason=reason,
         tuned_on=tuned.description if tuned else "no rows",
@@ -33,23 +34,23 @@ def describe(
         gain=tuned.gain if tuned else None,
         decisions_changed=tuned.decisions_changed if tuned else None,
         curves=tuned.curves if tuned else (),
-        loss=tuned.loss if tuned and not smoothing.is_plain else None,
+        loss=tuned.loss if tuned and not is_plain else None,
         shares=tuned.shares if tuned else (),
+        refitted=bool(tuned and tuned.refit),
+        why_kept=tuned.why_kept if tuned else None,
     )
 
 
-def _verdict(smoothing: Smoothing, tuned: Tuned | None, obstacle: str | None) -> str:
+def _verdict(is_plain: bool, tuned: Tuned | None, obstacle: str | None) -> str:
     itself = "the wrapper predicts exactly as the model does"
     if obstacle is not None:
-        return f"Nothing was tuned, because {obstacle}" + (
-            f"; {itself}." if smoothing.is_plain else "."
-        )
-    if smoothing.is_plain and tuned and not tuned.certain:
+        return f"Nothing was tuned, because {obstacle}" + (f"; {itself}." if is_plain else ".")
+    if is_plain and tuned and not tuned.certain:
         return (
             f"TTA does not help on these rows: {itself}. If the model has trained on them, pass "
             "other rows."
         )
-    if smoothing.is_plain:
+    if is_plain:
         return f"{'TTA does not help this model' if tuned else 'There is no noise'}: {itself}."
     if tuned is None:
         return "The strengths were given rather than tuned, so there is no estimate of the gain."

@@ -45,6 +45,11 @@ class Gain:
     low: float  # the 95% interval
     high: float
     from_shrinkage: float  # the part that shrinkage alone gives
+    from_leaves: float = 0.0  # what refitted leaves add to the best smoothing without them
+
+    @property
+    def from_noise(self) -> float:
+        return self.estimate - self.from_shrinkage - self.from_leaves
 
     def __str__(self) -> str:
         estimate, low, high = map(_signed, (self.estimate, self.low, self.high))
@@ -90,13 +95,19 @@ class Summary:
     curves: tuple[Curve, ...]
     loss: LossChange | None = None
     shares: tuple[ClassShare, ...] = ()
+    refitted: bool = False  # whether the leaves are
+    why_kept: str | None = None  # why a booster's are not, unless that was asked for
 
     def __repr__(self) -> str:
         facts = {"Engine": f"{self.engine}: {self.engine_reason}", "Tuned on": self.tuned_on}
         if self.shrinkage:
             facts["Shrinkage"] = f"{self.shrinkage:g}"
-            if self.gain:
-                facts["Shrinkage"] += f", which alone gains {_signed(self.gain.from_shrinkage)}"
+        if self.refitted or self.why_kept:
+            facts["Leaves"] = "refitted" if self.refitted else f"kept: {self.why_kept}"
+        if (gain := self.gain) and (self.shrinkage or self.refitted):
+            parts = {"shrinkage": gain.from_shrinkage, "noise": gain.from_noise}
+            parts |= {"leaves": gain.from_leaves} if self.refitted else {}
+            facts["Gain"] = ", ".join(f"{_signed(x)} from {name}" for name, x in parts.items())
         if self.spread != 1:
             facts["Slope"] = f"{self.spread:.2f} in the calibration"
         if self.loss:

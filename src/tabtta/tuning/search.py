@@ -8,6 +8,7 @@ which is taken off the estimated gain.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from tabtta.summary import Curve
 from tabtta.tuning.objective import Scores, standard_error
 
 Axis = Literal["alpha", "beta", "shrinkage"]
+LeafChoice = Literal["auto", "keep", "refit"]
 
 GRIDS: dict[Axis, tuple[float, ...]] = {
     "alpha": (0, 0.03, 0.06, 0.1, 0.17, 0.27, 0.4, 0.6, 0.9, 1.3),
@@ -31,6 +33,7 @@ STD_WIDTHS = (0.03, 0.17)
 CAUTION = 0.5
 SHARED_EVIDENCE = 1.0
 COLUMN_EVIDENCE = 1.5
+REFIT_EVIDENCE = 1.0
 _CROSS_FITS = 5
 
 
@@ -42,10 +45,12 @@ class Space:
     free: Array  # for each variable
     shrinkage: bool
     scale: bool
+    leaves: LeafChoice = "keep"
+    leaf_obstacle: str | None = None  # why the leaves are kept, if that was not asked for
 
     @property
     def is_open(self) -> bool:
-        return bool(self.free.any()) or self.shrinkage
+        return bool(self.free.any()) or self.shrinkage or self.leaves == "refit"
 
 
 class _Point(NamedTuple):
@@ -104,6 +109,14 @@ class Search:
             self.smoothing, self.scores = found[
                 self._choose([s for _, s in found], COLUMN_EVIDENCE)
             ]
+
+    def among_refits(self, refits: Sequence[Scores]) -> tuple[int | None, Array]:
+        """The refit that should replace the smoothing in hand, if any, and its own optimism."""
+        if self.space.leaves == "refit":
+            return _choice(refits, lambda gains: int(gains.mean(axis=1).argmax()))
+        in_hand = replace(self.scores, shown=self.scores.shown - self.optimism)
+        chosen, optimism = _choice([in_hand, *refits], partial(_pick, evidence=REFIT_EVIDENCE))
+        return chosen - 1 if chosen else None, optimism
 
     def ranked(self, smoothings: Sequence[Smoothing]) -> list[Smoothing]:
         """Those of the smoothings that gain over the start, best first."""
@@ -173,14 +186,19 @@ class Search:
         return np.array([scores.search - self.scores.search for _, scores in tried])
 
     def _choose(self, candidates: Sequence[Scores], evidence: float) -> int:
-        """Choose among candidates, of which the first is the one in hand."""
-        gains = np.array([c.search for c in candidates]) - candidates[0].search
-        shown = np.array([c.shown for c in candidates])
-        chosen = _pick(gains, evidence)
-        part = np.arange(gains.shape[1]) % _CROSS_FITS
-        for held in (part == k for k in np.unique(part)):
-            self.optimism[held] += (shown[chosen] - shown[_pick(gains[:, ~held], evidence)])[held]
+        chosen, optimism = _choice(candidates, partial(_pick, evidence=evidence))
+        self.optimism += optimism
         return chosen
+
+
+def _choice(candidates: Sequence[Scores], pick: Callable[[Array], int]) -> tuple[int, Array]:
+    """The choice among candidates, of which the first is the one in hand, and its optimism."""
+    gains = np.array([c.search for c in candidates]) - candidates[0].search
+    shown, chosen = np.array([c.shown for c in candidates]), pick(gains)
+    part, optimism = np.arange(gains.shape[1]) % _CROSS_FITS, np.zeros(gains.shape[1])
+    for held in (part == k for k in np.unique(part)):
+        optimism[held] = (shown[chosen] - shown[pick(gains[:, ~held])])[held]
+    return chosen, optimism
 
 
 def _pick(gains: Array, evidence: float) -> int:

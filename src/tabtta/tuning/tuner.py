@@ -1,11 +1,12 @@
 """From validation predictions to a smoothing, with an unbiased estimate of its gain."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
 
+from tabtta._utils.progress import doing
 from tabtta._utils.typing import Array
 from tabtta.calibration.matching import predicted_shares
 from tabtta.columns.data import LabelledData
@@ -14,8 +15,9 @@ from tabtta.engines.smoothing import Smoothing
 from tabtta.summary import ClassShare, Curve, Gain, LossChange
 from tabtta.tuning.judge import Judge, minority
 from tabtta.tuning.objective import Goal, Scores, standard_error
+from tabtta.tuning.refit import Refit, RefitSearch, rows_obstacle
 from tabtta.tuning.search import Search, Space
-from tabtta.tuning.validation.sets import ValidationOutput, ValidationSet
+from tabtta.tuning.validation.sets import NoValidationRows, ValidationOutput, ValidationSet
 
 # Widths by column need this many rows outside the largest class, or rows of a regression.
 COLUMN_ROWS = 500
@@ -24,6 +26,7 @@ COLUMN_MINORITY = 1500
 MAX_COLUMNS = 16
 MAX_CLASSIFIER_COLUMNS = 5
 BACK_OFF = (0.7, 0.45, 0.25)
+NO_CLEAR_GAIN = "a refit gains nothing clear"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Tuned:
     decisions_changed: float | None
     shares: tuple[ClassShare, ...]
     predictions: TuningPredictions
+    refit: Refit | None  # which gives each model the leaves that `smoothing` is for
+    fallback: Smoothing | None  # with a refit, the best smoothing without one
+    why_kept: str | None  # why the leaves were not refitted, unless that was asked for
 
 
 def tune(
@@ -62,6 +68,7 @@ def tune(
 
     # A sampled model may not be safe to call from several threads.
     search = Search(space, score, n_threads if validation.engine.is_cheap else 1)
+    doing("searching for strengths")
     search.shared()
     y = objective.y
     if minority(y) >= COLUMN_MINORITY if objective.classify else len(y) >= COLUMN_ROWS:
@@ -70,22 +77,64 @@ def tune(
 
     second = Judge(guard, data, goal, space.start) if guard else None
     smoothing, output = _settle(judge, second, space, search)
-    gains = objective.shown(output) - objective.shown(judge.plain)
-    if smoothing is not space.start:
-        gains = gains - search.optimism
+    plain, calibrator = objective.shown(judge.plain), judge.calibrator
+    gains = objective.shown(output) - plain - search.optimism * (smoothing is not space.start)
+    alone = search.shrinkage_alone() if smoothing.shrinkage and space.shrinkage else 0.0
+    kept, without = calibrator.for_model(model, data.table, smoothing, space.free), gains.mean()
+
+    obstacle, found = space.leaf_obstacle, None
+    if space.leaves != "keep":
+        obstacle = rows_obstacle(model, validation, data)
+        if obstacle and space.leaves == "refit":
+            raise NoValidationRows(obstacle)
+        found = None if obstacle else _with_refit(judge, second, data, search, n_threads)
+    refit, deployed = None, kept
+    if found:
+        refit, smoothing, output, optimism = found
+        gains = objective.shown(output) - plain - optimism
+        doing("refitting the model's own leaves")
+        own = replace(smoothing, leaves=refit.leaves_of(model, np.arange(len(data)), n_threads))
+        leaves = refit.leaves_for(validation.parts)
+        deployed = calibrator.for_model(model, data.table, own, space.free, leaves)
+        deployed = replace(deployed, leaves=None)
+
     estimate = float(gains.mean())
     margin = float(stdtrit(len(gains) - 1, 0.975) * standard_error(gains))
-    alone = search.shrinkage_alone() if smoothing.shrinkage and space.shrinkage else 0.0
+    interval = estimate - margin, estimate + margin
     return Tuned(
-        judge.calibrator.for_model(model, data.table, smoothing, space.free),
+        deployed,
         validation.description,
         validation.certain,
-        Gain(objective.label, estimate, estimate - margin, estimate + margin, alone),
+        Gain(objective.label, estimate, *interval, alone, estimate - float(without)),
         LossChange(objective.loss.label, judge.loss_change(output)) if objective.has_loss else None,
         search.curves(smoothing),
         *_decisions(judge, output),
         _predictions(judge, output),
+        refit,
+        kept if refit else None,
+        None if refit else obstacle or NO_CLEAR_GAIN * (space.leaves == "auto") or None,
     )
+
+
+def _with_refit(
+    judge: Judge, second: Judge | None, data: LabelledData, search: Search, n_threads: int
+) -> tuple[Refit, Smoothing, ValidationOutput, Array] | None:
+    """The refit to deploy, if any, with its calibrated smoothing and output, and its optimism."""
+    space = search.space
+    ranked = [v for v in _by_importance(judge.validation) if space.free[v]]
+    tried = RefitSearch(judge, data, search.smoothing, n_threads).run(space.free, ranked)
+    chosen, optimism = search.among_refits([each.scores for each in tried])
+    if chosen is None:
+        return None
+    refit = tried[chosen]
+    tries = list(judge.calibrated(refit.smoothing, refit.output))
+    harmless = [each for each in tries if not judge.harms(each[1])]
+    if second and harmless:
+        rows = second.validation
+        leaves = refit.leaves_for(rows.parts, n_threads)
+        harmless = [each for each in harmless if not second.harms(rows.predict(each[0], leaves))]
+    tries = harmless or tries * (space.leaves == "refit")
+    return (refit, *tries[0], optimism) if tries else None
 
 
 def _settle(

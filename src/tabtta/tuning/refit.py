@@ -1,0 +1,191 @@
+"""The search with refitted leaves: how freely they move, and the strengths that then suit them.
+
+Every model is refitted on its own training rows, and judged on its validation rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tabtta._utils.jit import map_threads
+from tabtta._utils.progress import doing
+from tabtta._utils.typing import Array
+from tabtta.columns.data import LabelledData
+from tabtta.engines.base import Engine, TreeEngine
+from tabtta.engines.exact.engine import ExactEngine
+from tabtta.engines.rows import Rows
+from tabtta.engines.sampled import chunks
+from tabtta.engines.smoothing import Smoothing
+from tabtta.leaves.likelihood import Likelihood
+from tabtta.leaves.obstacles import refit_obstacle
+from tabtta.leaves.ridge import LeafFit
+from tabtta.leaves.widths import Widths
+from tabtta.noise.law import Noise
+from tabtta.tuning.judge import Judge
+from tabtta.tuning.objective import Scores
+from tabtta.tuning.validation.sets import Part, ValidationOutput, ValidationSet
+
+FREEDOMS = (6, 25, 100, 400, 1600)
+ROUNDS = 4
+MAX_OWN_WIDTHS = 64
+_MAX_SLOPES = 1 << 25  # slots times rows times outputs
+_LEAST_PROMISE = 0.5  # of a round, in units of the likelihood
+_WARM_STEPS, _COLD_STEPS = 8, 40
+_PIECE_ROWS = 1 << 14
+# A model may have seen this many times the rows that are given, as far as its counts show.
+_UNSEEN = 1.1
+
+
+def rows_obstacle(model: Engine, validation: ValidationSet, data: LabelledData) -> str | None:
+    """Why these rows cannot serve a refit of a model that could have one."""
+    parts = validation.parts
+    if not parts or any(part.train is None for part in parts):
+        return "that needs the model's training rows"
+    if obstacle := next(filter(None, (refit_obstacle(part.engine) for part in parts)), None):
+        return obstacle
+    if validation.are_clones:
+        # On a part of its rows a refit would suit the clones, and make the model forget the rest.
+        weight = data.weight_or_ones
+        own, clone = (_rows_seen(engine) for engine in (model, parts[0].engine))
+        ratio = max(
+            weight.sum() / weight[parts[0].train].sum(), len(data) / np.size(parts[0].train)
+        )
+        if own > _UNSEEN * ratio * clone:
+            return "the model trained on more rows, or more weight, than these"
+    return None
+
+
+def _rows_seen(engine: Engine) -> float:
+    assert engine.view.tree_model is not None
+    trees = engine.view.tree_model.trees
+    return float(trees.count[trees.offsets[:-1][:10]].mean())
+
+
+@dataclass(frozen=True)
+class Refitter:
+    """What the refits of a model and of its like have in common."""
+
+    data: LabelledData
+    likelihood: Likelihood  # of all the rows
+    curvature: Array
+    shrinkage: float  # of the leaves that a refit is drawn to
+
+    def of_rows(self, rows: Array) -> Likelihood:
+        whole = self.likelihood
+        return replace(whole, y=whole.y[rows], weight=whole.weight[rows])
+
+    def prepared(self, engine: Engine, rows: Array) -> list[Rows]:
+        size = min(_PIECE_ROWS, engine.chunk_rows)
+        return list(map(engine.prepare, chunks(self.data.table.take(rows), size)))
+
+    def start(self, engine: Engine, rows: Array | None, noise: Noise, n_threads: int) -> LeafFit:
+        assert isinstance(engine, TreeEngine) and rows is not None
+        if not isinstance(engine, ExactEngine):
+            engine = ExactEngine(engine.view, engine.feature_map, engine.averaging)
+        return LeafFit(
+            engine, self.prepared(engine, rows), self.of_rows(rows), self.curvature,
+            Smoothing(noise, self.shrinkage), n_threads,
+        )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Refit:
+    """One candidate."""
+
+    refitter: Refitter
+    noise: Noise
+    freedom: float
+    leaves: dict[Engine, Array]  # of the models that have had this refit so far
+    output: ValidationOutput  # each row's as if the strengths had been chosen without it
+    scores: Scores
+
+    @property
+    def smoothing(self) -> Smoothing:
+        return Smoothing(self.noise, self.refitter.shrinkage)
+
+    def leaves_of(self, engine: Engine, train: Array | None, n_threads: int) -> Array:
+        """This refit of any model, on its own training rows."""
+        if engine not in self.leaves:
+            fit = self.refitter.start(engine, train, self.noise, n_threads)
+            self.leaves[engine] = fit.fit(self.noise, self.freedom, _COLD_STEPS, strictness=2)
+        return self.leaves[engine]
+
+    def leaves_for(self, parts: Sequence[Part], n_threads: int = 1) -> list[Array]:
+        return map_threads(
+            lambda part: self.leaves_of(part.engine, part.train, 1), parts, n_threads
+        )
+
+
+class RefitSearch:
+    def __init__(self, judge: Judge, data: LabelledData, start: Smoothing, n_threads: int) -> None:
+        """`start` is the best smoothing without a refit."""
+        self._judge, self._n_threads, self._noise = judge, n_threads, start.noise
+        objective, validation = judge.objective, judge.validation
+        weight = data.weight_or_ones
+        if objective.goal.class_weight is not None:
+            weight = weight * objective.goal.class_weight[data.target]
+        weight = weight / weight[weight > 0].mean()
+        whole = Likelihood(objective.loss, objective.outputs, data.target, weight)
+        own = replace(whole, y=objective.y, weight=weight[validation.rows])
+        self._likelihood = own = own.scaled_at(judge.plain.raw)
+        curvature = own.mean(own(judge.plain.raw)[1])
+        self._refitter = Refitter(data, replace(whole, scale=own.scale), curvature, start.shrinkage)
+
+        doing("refitting the leaves")
+        parts, inner = validation.parts, max(1, n_threads // len(validation.parts))
+        self._fits = [self._refitter.start(p.engine, p.train, start.noise, inner) for p in parts]
+        self._rows = [self._refitter.prepared(part.engine, part.rows) for part in parts]
+        self._correction = np.zeros(judge.plain.raw.shape)
+        self.tried: list[Refit] = []
+
+    def run(self, free: Array, ranked: list[int]) -> list[Refit]:
+        """`ranked` lists the free variables, those that matter most first."""
+        room = min(MAX_OWN_WIDTHS, _MAX_SLOPES // self._correction.size)
+        widths = Widths(self._noise, free, ranked[:room])
+        last = self._climb(self._try(widths.noise, FREEDOMS[0]))
+        first = last
+        for done in range(ROUNDS * bool(free.any())):
+            doing(f"refitting the leaves, round {done + 1} of at most {ROUNDS}")
+            margins, slopes = self._slopes(last, widths.slot_of)
+            block = self._judge.objective.block
+            promise, correction = widths.step(slopes, margins, self._likelihood, block)
+            if not promise > _LEAST_PROMISE:
+                break
+            self._correction = correction
+            last = self._try(widths.noise, last.freedom)
+        if last is not first:  # wider noise leaves less to overfit, and has more to undo
+            self._climb(last)
+        return self.tried
+
+    def _climb(self, best: Refit) -> Refit:
+        """Give the leaves more freedom for as long as that is better."""
+        for freedom in FREEDOMS[FREEDOMS.index(best.freedom) + 1 :]:
+            before = [fit.value for fit in self._fits]
+            found = self._try(best.noise, freedom)
+            if found.scores.search.mean() <= best.scores.search.mean():
+                for fit, value in zip(self._fits, before, strict=True):
+                    fit.restart(value)
+                break
+            best = found
+        return best
+
+    def _try(self, noise: Noise, freedom: float) -> Refit:
+        def refit(i: int) -> Array:
+            fit = self._fits[i]
+            value = fit.fit(noise, freedom, _WARM_STEPS)
+            return fit.reach.margins(value, self._rows[i])
+
+        raw = np.concatenate(map_threads(refit, range(len(self._fits)), self._n_threads))
+        output, parts = ValidationOutput(raw + self._correction), self._judge.validation.parts
+        leaves = {part.engine: fit.value for part, fit in zip(parts, self._fits, strict=True)}
+        scores = self._judge.scores(output)
+        self.tried.append(Refit(self._refitter, noise, freedom, leaves, output, scores))
+        return self.tried[-1]
+
+    def _slopes(self, at: Refit, slot_of: Array) -> tuple[Array, Array]:
+        def of_part(i: int) -> Array:
+            return self._fits[i].reach.slopes(self._fits[i].value, self._rows[i], slot_of)
+
+        slopes = map_threads(of_part, range(len(self._fits)), self._n_threads)
+        return at.output.raw - self._correction, np.concatenate(slopes, axis=1)
