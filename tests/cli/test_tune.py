@@ -9,6 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import tabtta
+from tabtta.io.model_files import load_model
+from tabtta.libraries import library_of
 
 FEATURES = ["income", "age", "branch", "job"]
 FIXED = "--alpha 0.3 --beta 0.2 --engine sampled --copies 8 --jobs 1"
@@ -113,6 +115,46 @@ def test_export_writes_a_forest_that_predicts_what_the_plan_does(command, loans)
     exported = joblib.load("e.joblib").predict_proba(X)
     np.testing.assert_allclose(exported, tabtta.load("p.json", model).predict_proba(X), atol=1e-6)
     assert not np.allclose(exported, model.predict_proba(X))
+
+
+@pytest.mark.parametrize(("save", "name"), [(lightgbm_file, "m.txt"), (xgboost_file, "m.json")])
+def test_a_booster_is_exported_as_its_own_kind_of_file(command, loans, files, save, name):
+    X = loans[["income", "age"]]
+    save(X, (loans["status"] == "BAD").astype(int), name)
+    line = f"tune {name} loans.csv --target status --positive BAD --alpha 0.4 --beta 0 -o p.json"
+    figures = json.loads(command(f"{line} --export e{name} --draws 3 --json").out)["export"]
+    model, exported = (load_model(files / each, ()) for each in (name, f"e{name}"))
+    wrapped = tabtta.load("p.json", model).predict_proba(X)[:, 1]
+    difference = np.abs(library_of(exported).predict(X) - wrapped)
+    assert figures["largest_difference"] == pytest.approx(difference.max(), abs=1e-5)
+    assert figures["n_trees"] <= 3 * figures["plain_trees"]
+    assert figures["bytes"] == (files / f"e{name}").stat().st_size
+    assert difference.mean() < np.abs(library_of(model).predict(X) - wrapped).mean()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("model.joblib --export e.txt", "Pipeline cannot be a .txt file"),
+        ("model.joblib --export e.pkl --engine sampled", "--engine baked"),
+        ("linear.pkl --export e.pkl", "not a LogisticRegression"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_before_tuning(refusal, loans, files, flags, message):
+    joblib.dump(LogisticRegression().fit(loans[["age"]], loans["status"]), "linear.pkl")
+    assert message in refusal(f"tune {flags} loans.csv --target status -o p.json")
+    assert not (files / "p.json").exists()
+
+
+def test_a_failed_export_does_not_cost_the_plan(refusal, files, forest, monkeypatch):
+    def fill_the_disk(model, path):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(joblib, "dump", fill_the_disk)
+    line = "tune model.joblib loans.csv --target status --alpha 0.3 --beta 0 -o p.json"
+    assert "The plan is saved in p.json. No space" in refusal(f"{line} --export e.pkl")
+    assert tabtta.load("p.json", forest).strengths_["age"] == 0.3
+    assert not (files / "e.pkl").exists()
 
 
 def test_a_skops_file_loads_only_the_types_that_the_user_trusts(command, refusal, forest):

@@ -36,7 +36,7 @@ def main(args: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("TABTTA_TRACEBACK"):
             raise
-        terminal.tell(f"error: {_explain(error)}")
+        terminal.tell(" ".join(["error:", *getattr(error, "__notes__", ()), _explain(error)]))
         return getattr(error, "exit_code", 1)
     if status:
         terminal.tell("interrupted")

@@ -132,7 +132,7 @@ def tune(
     report: Annotated[Path | None, Option(metavar="FILE", help="An HTML report to write.")] = None,
     export: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Also write a forest with TTA built in (.joblib or .skops)."),
+        Option(metavar="FILE", help="Also write a stock model with TTA built in."),
     ] = None,
     as_json: flags.Json = False,
     rows: Annotated[
@@ -159,6 +159,9 @@ def tune(
     ] = "auto",
     copies: Annotated[
         int | None, Option(min=1, metavar="N", help="Copies of each row in the sampled engine.")
+    ] = None,
+    draws: Annotated[
+        int | None, Option(min=1, metavar="N", help="Draws a tree, when baked or exported.")
     ] = None,
     scoring: Annotated[
         str | None, Option(metavar="NAME", help="A scikit-learn scorer to tune for.")
@@ -189,6 +192,7 @@ def tune(
         "rows": rows,
         "engine": engine,
         "n_copies": copies or "auto",
+        "n_draws": draws or "auto",
         "scoring": scoring,
         "cv": folds,
         "random_state": seed,

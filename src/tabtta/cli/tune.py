@@ -1,9 +1,9 @@
 """tabtta tune: from a fitted model and labelled rows to a plan."""
 
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,15 @@ from tabtta.evaluation import tuning_report
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.io.labelled import Labelled, LabelledReader, id_like
 from tabtta.io.level_lists import with_unplaced_levels
-from tabtta.io.model_files import check_export_format, load_model, save_model
+from tabtta.io.model_files import check_export, load_model, save_model
 from tabtta.io.model_frame import as_fitted, known_types, locating_errors, typical_sizes
 from tabtta.io.options import ReadOptions, Roles
 from tabtta.io.tables import ColumnSpec, TableFile, open_table
 from tabtta.io.tables.source import listing
 from tabtta.libraries import library_of
 from tabtta.models.hints import input_width, match_names
+
+_GAP_ROWS = 5000
 
 
 def run(
@@ -44,11 +46,11 @@ def run(
     as_json: bool,
 ) -> None:
     check_outputs([output, report, export], [model_file, table])
-    if export:
-        check_export_format(export)
     source = open_table(table, options)
     reader = LabelledReader(source, options, roles)
     model = load_model(model_file, trust)
+    if export:
+        check_export(model, export)
     spelling = _features(model, source, reader)
     chunk = reader.load(list(spelling))
     names = list(spelling.values())
@@ -75,18 +77,55 @@ def run(
         terminal.progress(f"tuning on {table.name}", ""),
         locating_errors(table, X, rows.numbers),
     ):
+        if export:
+            _require_tree_engine(model, X, params)
         tta = tabtta.wrap(model, X, y, sample_weight=rows.weight, groups=rows.groups, **params)
 
-    result = tuning_report(tta, table.stem, positive=positive, X=X if report or as_json else None)
-    # If the export or the report fails, the old plan stays too.
-    with ExitStack() as drafts:
-        tta.save(drafts.enter_context(replacing(output)))
+    tta.save(output)
+    with _keeping(output):
+        result = tuning_report(
+            tta, table.stem, positive=positive, X=X if report or as_json else None
+        )
+        facts, text = result.to_dict(), str(tta.summary())
         if report:
-            result.to_html(drafts.enter_context(replacing(report)))
+            with replacing(report) as draft:
+                result.to_html(draft)
         if export:
-            save_model(tta.export(), export)
-    terminal.show(json.dumps(result.to_dict(), indent=2) if as_json else str(tta.summary()))
+            draws = None if params["n_draws"] == "auto" else params["n_draws"]
+            sample = X.sample(min(len(X), _GAP_ROWS), random_state=0)
+            with terminal.quiet_models(), terminal.progress(f"exporting {export.name}", ""):
+                exported, figures = tta.export(draws, X=sample, return_report=True)
+                save_model(exported, export)
+            size = export.stat().st_size
+            facts["export"] = asdict(figures) | {"bytes": size}
+            text += f"\n\nThe export, of {size / 1e6:,.2f} MB, has {figures}"
+    if params["n_draws"] != "auto" and tta.engine_ != "baked" and not export:
+        note(f"--draws has no effect on the {tta.engine_} engine; add --engine baked or --export")
+    terminal.show(json.dumps(facts, indent=2) if as_json else text)
     terminal.tell(f"wrote {', '.join(str(path) for path in (output, report, export) if path)}")
+
+
+def _require_tree_engine(model: Any, X: pd.DataFrame, params: Mapping[str, Any]) -> None:
+    """Which engine a model gets does not depend on the search, so it can be known before."""
+    given = ("engine", "include", "exclude", "special_values", "categorical", "n_draws")
+    trial = tabtta.wrap(
+        model, X, alpha=0.1, beta=0.1, **{k: params[k] for k in given if k in params}
+    )
+    if trial.engine_ not in ("exact", "baked"):
+        raise ValueError(
+            f"--export needs the exact or the baked engine, and this is the {trial.engine_} one "
+            f"({trial.summary().engine_reason}); try --engine baked, or omit --export"
+        )
+
+
+@contextmanager
+def _keeping(plan: Path) -> Iterator[None]:
+    """Say that a failure after the tuning has not cost the plan."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"The plan is saved in {plan}.")
+        raise
 
 
 def _features(model: Any, source: TableFile, reader: LabelledReader) -> dict[str, str]:

@@ -41,19 +41,32 @@ def load_model(path: Path, trust: Sequence[str]) -> Any:
     return model
 
 
-def check_export_format(path: Path) -> None:
-    if path.suffix.lower() not in (*_PICKLES, ".skops"):
-        raise ValueError(f"cannot export to {path}; name the file .joblib, .pkl or .skops")
+def check_export(model: Any, path: Path) -> None:
+    """Refuse a model that no wrapper could export, or a kind of file that cannot hold it."""
+    from tabtta.export.writers import export_suffixes
+
+    allowed = (*export_suffixes(model), *_PICKLES, ".skops")
+    if (suffix := path.suffix.lower()) not in allowed:
+        raise ValueError(
+            f"the export of a {type(model).__name__} cannot be a {suffix or 'plain'} file; "
+            f"end {path}'s name with one of {', '.join(allowed)}"
+        )
+    if suffix == ".skops":
+        import skops.io  # noqa: F401
 
 
 def save_model(model: Any, path: Path) -> None:
     with replacing(path) as draft:
-        if path.suffix.lower() == ".skops":
+        if path.suffix.lower() in _PICKLES:
+            joblib.dump(model, draft)
+        elif path.suffix.lower() == ".skops":
             import skops.io
 
             skops.io.dump(model, draft)
         else:
-            joblib.dump(model, draft)
+            from tabtta.export.writers import save_export
+
+            save_export(model, draft)
 
 
 def _skops(path: Path, trust: Sequence[str]) -> Any:
