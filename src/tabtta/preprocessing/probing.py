@@ -94,7 +94,7 @@ class Probe:
                 cells[j] = np.concatenate([cells[j], group])
             try:
                 self._features(cycled(self.schema, cells))
-            except UnsupportedModel:
+            except (UnsupportedModel, ValueError, TypeError):  # or the container cannot hold them
                 half = len(groups) // 2
                 pending += [groups[:half], groups[half:]] if half else []
             else:
