@@ -63,6 +63,8 @@ def trained_on(estimator: Any, X: Any, y: Any, model: TreeModel | None = None) -
     if len(features) == 0:
         return False
     library = library_of(estimator)
+    if not library.counted_trees(model.trees):
+        return None
     if _is_bagged(estimator) and _bags_match(estimator, model.trees, features):
         return True
     tallies = _tallies(library, model.trees, features, _classes(y, len(features)))
@@ -104,7 +106,9 @@ def out_of_bag(estimator: Any, model: TreeModel, X: Any, y: Any) -> list[Array] 
 
 
 def _is_bagged(estimator: Any) -> bool:
-    return library_of(estimator).is_forest and bool(getattr(estimator, "bootstrap", False))
+    library = library_of(estimator)
+    own_bags = library.is_forest and not hasattr(estimator, "estimators_features_")
+    return own_bags and bool(getattr(estimator, "bootstrap", False))
 
 
 def _bags_match(forest: Any, trees: Trees, features: Array) -> bool:
