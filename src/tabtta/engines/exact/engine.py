@@ -101,8 +101,8 @@ class ExactEngine(TreeEngine):
         np.add.at(base, trees.output[:, None] + np.arange(value.shape[1]), common)
         centred = np.zeros((value.shape[1], len(value) + 1), np.float32)
         centred[:, :-1] = (value - np.repeat(common, np.diff(firsts), axis=0)).T
-        cubes, twigs, forks, walked = (centred.take(each, axis=1) for each in self._lists)
+        *swept, sides = (centred.take(each, axis=1) for each in self._lists)
+        schedule, _, height = self._sweep
         return Expectation(
-            asked, base, self._sweep.schedule, (cubes, twigs, forks), self._sweep.height,
-            self._walk, walked, self._least_share,
-        )  # fmt: skip
+            asked, base, schedule, tuple(swept), height, self._walk, sides, self._least_share
+        )
