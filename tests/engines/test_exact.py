@@ -37,18 +37,21 @@ def step_by_step(engine, noise, rows):
     return raw
 
 
-@pytest.mark.parametrize("case", ["forest-pipeline", "histogram", "lightgbm", "catboost"])
-@pytest.mark.parametrize("batch", [3, 256])
-def test_any_schedule_gives_the_programs_value(case, batch, monkeypatch):
-    if case == "catboost":
-        pytest.importorskip("catboost")
-    monkeypatch.setattr(sweep, "_BATCH", batch)
-    model, rows, _ = tree_case(case)
+def assert_programs_value(model, rows):
     predictor = tabtta.wrap(model, rows, alpha=0.4, beta=0.2, engine="exact")._predictor
     engine, smoothing = predictor.engines()[0], predictor.plan.smoothing
-    prepared = engine.prepare(as_table(rows[:40]))
-    expected = step_by_step(engine, smoothing.noise, prepared)
-    np.testing.assert_allclose(engine.configure(smoothing)(prepared), expected, atol=2e-5)
+    prepared, run = engine.prepare(as_table(rows[:40])), engine.configure(smoothing).run
+    found = run(prepared)
+    np.testing.assert_allclose(found, step_by_step(engine, smoothing.noise, prepared), atol=2e-5)
+    np.testing.assert_array_equal(run(engine.prepare(as_table(rows[:1]))), found[:1])
+    return run
+
+
+@pytest.mark.parametrize("case", ["forest-pipeline", "histogram", "lightgbm"])
+@pytest.mark.parametrize("batch", [3, 256])
+def test_any_schedule_gives_the_programs_value(case, batch, monkeypatch):
+    monkeypatch.setattr(sweep, "_BATCH", batch)
+    assert_programs_value(*tree_case(case)[:2])
 
 
 @pytest.mark.parametrize("alpha", [1e-3, 0.05, 0.6])
@@ -63,6 +66,17 @@ def test_walked_and_swept_rows_get_the_same_bits(alpha, n_targets):
     for size in (1, 2, 3, 8, 33):
         parts = [tta.predict(rows[start : start + size]) for start in range(0, 96, size)]
         np.testing.assert_array_equal(np.concatenate(parts), whole)
+
+
+@pytest.mark.parametrize("depth", [2, 4, 6, 7])
+def test_symmetric_trees_give_the_programs_value(depth):
+    catboost = pytest.importorskip("catboost")
+    rows = np.hstack([X, np.random.default_rng(1).normal(size=(400, 9))])
+    options = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
+    model = catboost.CatBoostRegressor(12, 0.5, depth, **options).fit(rows, y)
+    schedule = assert_programs_value(model, rows).schedule
+    assert bool(len(schedule.symmetric)) == (depth > 2)
+    assert bool(len(schedule.trunks)) == (depth > 5)
 
 
 @pytest.mark.parametrize("n_rows", [1, 50])
@@ -100,7 +114,6 @@ def test_features_that_rise_and_fall_agree_with_a_large_sample(fold, scale):
     np.testing.assert_allclose(output(faint, rows), model.predict(rows), atol=2e-5)
 
 
-@pytest.mark.skip
 def test_a_forest_behind_such_features_is_not_baked():
     model = make_pipeline(FOLDS["wave"], RandomForestRegressor(100, max_depth=2)).fit(X, y)
     assert tabtta.wrap(model, X, alpha=0.3, beta=0).engine_ == "exact"

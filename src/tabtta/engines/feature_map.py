@@ -36,6 +36,7 @@ class FeatureMap:
         self.steps, self.model, self.schema = steps, model, schema
         self.trees: Trees = model.trees
         sources = origins(steps, schema)
+        self.step_columns = np.array([source.column for source in sources])  # of the steps' outputs
         if model.inputs is not None:
             if any(len(columns) > 1 for columns in model.inputs):
                 raise UnsupportedModel("it splits on statistics of several columns together")
@@ -69,8 +70,6 @@ class FeatureMap:
         # A number is folded if any of its features does not rise with it, as weights of evidence
         # do not. Each split on it then takes a set of its training values, and not all below a cut.
         self.is_folded = np.isin(self.variable_of, list(folded))
-        if model.is_forest:
-            self.require_rising()
         for v in folded:
             if len(set(self.column_of[self.variable_of == v])) > 1:
                 name = schema.variables[v].name
