@@ -1,17 +1,12 @@
-"""The members engine: each model inside a meta-estimator is averaged by its own engine.
-
-The meta-estimator's own code then combines them, from stand-ins that hold the averages.
-"""
+"""The members engine: each model inside a meta-estimator is averaged by its own engine."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from tabtta._utils.typing import Array
 from tabtta.columns.schema import Schema
@@ -19,16 +14,15 @@ from tabtta.columns.table import Table
 from tabtta.engines.base import Averaging, Configured, Engine, Run, TreeEngine
 from tabtta.engines.linear import LinearEngine
 from tabtta.engines.smoothing import Smoothing
-from tabtta.models.outputs import Outputs, Response, declared_kind, own_raw, read_outputs
+from tabtta.models.outputs import declared_kind, own_raw, read_outputs
+from tabtta.models.rule import Rule
 from tabtta.models.structure import (
     has_stock_rule,
     inner_models,
     meta_name,
-    reads_its_input,
-    with_inner_models,
 )
 from tabtta.models.view import ModelView, view_of
-from tabtta.preprocessing.pipelines import Subset, joined, private_copy, split, transform
+from tabtta.preprocessing.pipelines import Subset, joined, private_copy, split
 from tabtta.preprocessing.probing import check_rows, covering_rows
 from tabtta.trees.flat import UnsupportedModel
 
@@ -132,53 +126,6 @@ class Preparer:
 
 
 @dataclass(frozen=True)
-class Rule:
-    """From the members' raw outputs to the meta-estimator's."""
-
-    steps: list[Any]
-    final: Any
-    outputs: Outputs
-    models: list[Any]
-    layouts: list[Outputs]
-
-    def __call__(self, raws: Sequence[Array], X: Any) -> Array:
-        if self._curves is not None:
-            return self._calibrated(raws, self._curves)
-        stand_ins = [StandIn(*each) for each in zip(self.models, self.layouts, raws, strict=True)]
-        if reads_its_input(self.final):
-            rows = private_copy(transform(self.steps, X))
-        else:
-            rows = np.zeros((len(raws[0]), 1))
-        return own_raw(with_inner_models(self.final, stand_ins), self.outputs, rows)
-
-    @cached_property
-    def _curves(self) -> list[tuple[Response, Any]] | None:
-        """For a two-class calibrator, what each member is asked for, and the curve that maps it.
-
-        Its own code spends longer on checks than the members' engines take for a few rows.
-        """
-        pairs = getattr(self.final, "calibrated_classifiers_", None)
-        if not pairs or self.outputs.parts != (("probability", 1),):
-            return None
-        curves = [pair.calibrators[0] for pair in pairs]
-        if not all(hasattr(curve, "a_") or hasattr(curve, "X_thresholds_") for curve in curves):
-            return None
-        scored = (hasattr(model, "decision_function") for model in self.models)
-        return [("score" if s else "probability", c) for s, c in zip(scored, curves, strict=True)]
-
-    def _calibrated(self, raws: Sequence[Array], curves: list[tuple[Response, Any]]) -> Array:
-        total = np.zeros(len(raws[0]))
-        for raw, layout, (response, curve) in zip(raws, self.layouts, curves, strict=True):
-            x = layout.respond(raw, response)[:, -1]
-            if hasattr(curve, "a_"):
-                total += expit(-(curve.a_ * x + curve.b_))
-            else:
-                knots = curve.X_thresholds_
-                total += np.interp(x.astype(knots.dtype), knots, curve.y_thresholds_)
-        return total[:, None] / len(raws)
-
-
-@dataclass(frozen=True)
 class Combiner:
     """The members engine at one smoothing."""
 
@@ -188,38 +135,6 @@ class Combiner:
     def __call__(self, rows: MemberRows, n_threads: int = 1) -> Array:
         raws = [run(each, n_threads) for run, each in zip(self.runners, rows.prepared, strict=True)]
         return self.rule(raws, rows.table.native)
-
-
-class StandIn:
-    """Has a member's attributes and methods, but answers from raw output that is at hand."""
-
-    def __init__(self, model: Any, outputs: Outputs, raw: Array) -> None:
-        self._model, self._outputs, self._raw = model, outputs, raw
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("predict", "predict_proba", "decision_function"):
-            return getattr(self._model, name)
-        if name != "predict_proba" or self._outputs.main != "probability":
-            getattr(self._model, name)  # a meta-estimator picks among the methods that there are
-
-        def method(X: Any) -> Array:
-            return self._answer(name)
-
-        method.__name__ = name
-        return method
-
-    def __sklearn_tags__(self) -> Any:
-        return self._model.__sklearn_tags__()
-
-    def _answer(self, method: str) -> Array:
-        outputs, raw = self._outputs, self._raw
-        if method == "predict_proba":
-            return outputs.respond(raw, "probability")
-        if method == "predict" and outputs.classes is not None:
-            chosen = outputs.decide(outputs.respond(raw, outputs.decided_by))
-            return np.asarray(np.array(outputs.classes)[chosen])
-        values = outputs.respond(raw, "value" if method == "predict" else "score")
-        return values[:, 0] if values.shape[1] == 1 and outputs.flat else values
 
 
 def _member_views(view: ModelView, rows: Any) -> list[ModelView]:
