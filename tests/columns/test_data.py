@@ -91,3 +91,8 @@ def test_the_positive_class_is_found(classes, positive, cutoff, position):
 def test_a_cutoff_never_guesses_its_class():
     with pytest.raises(ValueError, match=r"needs positive.*\[1, 2\]"):
         positive_position([1, 2], None, 0.3)
+
+
+def test_records_are_refused_with_what_to_pass():
+    with pytest.raises(TypeError, match="DataFrame"):
+        check_data([{"age": 30}, {"age": 40}])

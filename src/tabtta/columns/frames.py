@@ -288,7 +288,8 @@ def _pool(values: Array, series: Any) -> Any:
     if isinstance(dtype, pd.CategoricalDtype):
         # A batch may list only the levels that it has.
         new = pd.Index(values.tolist())
-        if (lacking := (places := dtype.categories.get_indexer(new)) < 0).any():
+        places = dtype.categories.get_indexer(new)
+        if (lacking := (places < 0) & new.notna()).any():
             own = own.add_categories(new[lacking].unique())
             places = own.categories.get_indexer(new)
         codes = np.concatenate([places, own.codes])

@@ -110,6 +110,12 @@ def as_table(data: Any, *, absent_is_missing: bool = False) -> Table:
         return frames.ArrowTable(frames.without_views(data))
     if is_a(data, "polars", "LazyFrame"):
         raise TypeError("X is a Polars LazyFrame. Call .collect() on it first.")
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        raise TypeError(
+            "X is a list of records, and noise needs a table. Pass pandas.DataFrame(records). If "
+            "the model itself takes records, wrap a function of that table in its place, such as "
+            "lambda table: model.predict_proba(table.to_dict('records'))."
+        )
     array = data if sparse.issparse(data) else _as_array(data)
     if array.ndim != 2:
         raise ValueError(
