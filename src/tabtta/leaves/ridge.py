@@ -23,7 +23,7 @@ _LONGEST = 3.0  # of a step, behind a link
 
 
 class LeafFit:
-    """Conjugate gradients, each call going on from where the last one ended."""
+    """Conjugate gradients, each call going on from `value`, where the last one ended."""
 
     def __init__(
         self, engine: ExactEngine, rows: list[Rows], likelihood: Likelihood, curvature: Array,
@@ -46,33 +46,29 @@ class LeafFit:
         per_output = trees.n_trees * own.shape[1] / len(trees.base)
         self._stiffness = per_output * curvature[output] * (mass + _PRIOR_ROWS)
         self._noise: Noise | None = None
-        self.n_steps = 0
+        self._reached = self.value  # the leaves that the margins are those of
 
-    def fit(self, noise: Noise, freedom: float, max_steps: int, strictness: float = 1) -> Array:
+    def fit(self, noise: Noise, freedom: float, max_steps: int) -> Array:
         """The refitted `Trees.value`."""
-        if noise is not self._noise:
+        if noise is not self._noise or self.value is not self._reached:
             self._noise, self.reach = noise, Reach(self.engine, noise, self._n_threads)
             self._margins = self.reach.margins(self.value, self._rows)
             self._derivatives = self._likelihood(self._margins)
         stiffness, base = self._stiffness / freedom, self.engine.feature_map.trees.base
-        least = np.sqrt(len(self._margins) / _ROWS_PER_GAIN) / strictness
+        least = np.sqrt(len(self._margins) / _ROWS_PER_GAIN)
         last: list[tuple[Array, Array]] = []
         for _ in range(max_steps):
             gradient = self.reach.totals(self._derivatives[0], self._rows)
             direction = gradient / stiffness + (self.value - self._centre)
             if not direction.any():
                 break
-            self.n_steps += 1
             shift = self.reach.margins(direction, self._rows) - base
             gain, *step = self._descend([(direction, shift), *last], stiffness)
             last = [(step[0], step[1])]
             if not gain > least:
                 break
+        self._reached = self.value
         return self.value
-
-    def restart(self, value: Array) -> None:
-        """Go back to earlier leaves."""
-        self.value, self._noise = value, None
 
     def _descend(
         self, directions: list[tuple[Array, Array]], stiffness: Array

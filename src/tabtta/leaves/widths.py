@@ -11,7 +11,7 @@ from tabtta.leaves.likelihood import Likelihood
 from tabtta.noise.law import Noise
 
 # The least and the greatest strength to start from, and the greatest of all: alpha, then beta.
-_LOW, _HIGH, _MOST = (0.08, 0.05), (0.4, 0.2), (2.0, 1.0)
+_LOW, _HIGH, _MOST = (0.17, 0.05), (0.4, 0.2), (2.0, 1.0)
 _WIDER = 1.5  # than the best strength without a refit
 _NEGLIGIBLE = 0.005
 _STEP = (-2.0, 0.9)
@@ -34,7 +34,7 @@ class Widths:
         kind = numeric[leaders]
         low, high, most = (np.where(kind, *pair) for pair in (_LOW, _HIGH, _MOST))
         self._at = self._start = np.log(np.clip(_WIDER * noise.strengths[leaders], low, high))
-        self._most = np.log(most)
+        self._most, self._last = np.log(most), np.zeros(len(kind))
         self._prior = np.linalg.inv(np.eye(len(kind)) + np.equal.outer(kind, kind))
         self.noise = noise
         self._update()
@@ -59,13 +59,14 @@ class Widths:
         hessian, prior = sum(hessians), self._prior
         slope = sum(gradients) + prior @ (self._at - self._start).clip(-_TAIL, _TAIL)
         step = np.clip(-np.linalg.solve(hessian + _DAMPING * prior, slope), *_STEP)
-        step = np.minimum(step, self._most - self._at)
+        # A step that turns back has overshot.
+        step = np.minimum(np.where(step * self._last < 0, step / 2, step), self._most - self._at)
 
         correction = np.zeros(margins.shape)
         for rows, own_gradient, own_hessian in zip(blocks, gradients, hessians, strict=True):
             without = np.linalg.solve(hessian - own_hessian + prior, own_gradient)
             correction[rows] = np.tensordot(without.clip(-1, 1), slopes[:, rows], 1)
-        self._at = self._at + step
+        self._at, self._last = self._at + step, step
         self._update()
         return float(-slope @ step / 2), correction
 

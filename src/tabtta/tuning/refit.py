@@ -24,14 +24,15 @@ from tabtta.leaves.widths import Widths
 from tabtta.noise.law import Noise
 from tabtta.tuning.judge import Judge
 from tabtta.tuning.objective import Scores
+from tabtta.tuning.search import best_of
 from tabtta.tuning.validation.sets import Part, ValidationOutput, ValidationSet
 
-FREEDOMS = (6, 25, 100, 400, 1600)
-ROUNDS = 4
+FREEDOMS = (6, 25, 100, 400)
+ROUNDS = 3
 MAX_OWN_WIDTHS = 64
 _MAX_SLOPES = 1 << 25  # slots times rows times outputs
 _LEAST_PROMISE = 0.5  # of a round, in units of the likelihood
-_WARM_STEPS, _COLD_STEPS = 8, 40
+_FREEDOM_STEPS, _ROUND_STEPS, _COLD_STEPS = 4, 3, 20
 _PIECE_ROWS = 1 << 14
 # A model may have seen this many times the rows that are given, as far as its counts show.
 _UNSEEN = 1.1
@@ -108,7 +109,7 @@ class Refit:
         """This refit of any model, on its own training rows."""
         if engine not in self.leaves:
             fit = self.refitter.start(engine, train, self.noise, n_threads)
-            self.leaves[engine] = fit.fit(self.noise, self.freedom, _COLD_STEPS, strictness=2)
+            self.leaves[engine] = fit.fit(self.noise, self.freedom, _COLD_STEPS)
         return self.leaves[engine]
 
     def leaves_for(self, parts: Sequence[Part], n_threads: int = 1) -> list[Array]:
@@ -119,7 +120,7 @@ class Refit:
 
 class RefitSearch:
     def __init__(self, judge: Judge, data: LabelledData, start: Smoothing, n_threads: int) -> None:
-        """`start` is the best smoothing without a refit."""
+        """`start` has the best strengths without a refit."""
         self._judge, self._n_threads, self._noise = judge, n_threads, start.noise
         objective, validation = judge.objective, judge.validation
         weight = data.weight_or_ones
@@ -137,14 +138,15 @@ class RefitSearch:
         self._fits = [self._refitter.start(p.engine, p.train, start.noise, inner) for p in parts]
         self._rows = [self._refitter.prepared(part.engine, part.rows) for part in parts]
         self._correction = np.zeros(judge.plain.raw.shape)
-        self.tried: list[Refit] = []
 
-    def run(self, free: Array, ranked: list[int]) -> list[Refit]:
-        """`ranked` lists the free variables, those that matter most first."""
+    def run(self, free: Array, ranked: list[int]) -> tuple[Refit, Array]:
+        """The refit, and the optimism of its choice of freedom.
+
+        `ranked` lists the free variables, those that matter most first.
+        """
         room = min(MAX_OWN_WIDTHS, _MAX_SLOPES // self._correction.size)
         widths = Widths(self._noise, free, ranked[:room])
-        last = self._climb(self._try(widths.noise, FREEDOMS[0]))
-        first = last
+        last, optimism = self._freest(widths.noise)
         for done in range(ROUNDS * bool(free.any())):
             doing(f"refitting the leaves, round {done + 1} of at most {ROUNDS}")
             margins, slopes = self._slopes(last, widths.slot_of)
@@ -153,35 +155,32 @@ class RefitSearch:
             if not promise > _LEAST_PROMISE:
                 break
             self._correction = correction
-            last = self._try(widths.noise, last.freedom)
-        if last is not first:  # wider noise leaves less to overfit, and has more to undo
-            self._climb(last)
-        return self.tried
+            last = self._try(widths.noise, last.freedom, _ROUND_STEPS)
+        return last, optimism
 
-    def _climb(self, best: Refit) -> Refit:
+    def _freest(self, noise: Noise) -> tuple[Refit, Array]:
         """Give the leaves more freedom for as long as that is better."""
-        for freedom in FREEDOMS[FREEDOMS.index(best.freedom) + 1 :]:
-            before = [fit.value for fit in self._fits]
-            found = self._try(best.noise, freedom)
-            if found.scores.search.mean() <= best.scores.search.mean():
-                for fit, value in zip(self._fits, before, strict=True):
-                    fit.restart(value)
+        tried: list[Refit] = []
+        for freedom in FREEDOMS:
+            tried.append(self._try(noise, freedom, _FREEDOM_STEPS))
+            if len(tried) > 1 and tried[-1].scores.search.mean() <= tried[-2].scores.search.mean():
                 break
-            best = found
-        return best
+        chosen, optimism = best_of([each.scores for each in tried])
+        for fit, value in zip(self._fits, tried[chosen].leaves.values(), strict=True):
+            fit.value = value
+        return tried[chosen], optimism
 
-    def _try(self, noise: Noise, freedom: float) -> Refit:
+    def _try(self, noise: Noise, freedom: float, max_steps: int) -> Refit:
         def refit(i: int) -> Array:
             fit = self._fits[i]
-            value = fit.fit(noise, freedom, _WARM_STEPS)
+            value = fit.fit(noise, freedom, max_steps)
             return fit.reach.margins(value, self._rows[i])
 
         raw = np.concatenate(map_threads(refit, range(len(self._fits)), self._n_threads))
         output, parts = ValidationOutput(raw + self._correction), self._judge.validation.parts
         leaves = {part.engine: fit.value for part, fit in zip(parts, self._fits, strict=True)}
         scores = self._judge.scores(output)
-        self.tried.append(Refit(self._refitter, noise, freedom, leaves, output, scores))
-        return self.tried[-1]
+        return Refit(self._refitter, noise, freedom, leaves, output, scores)
 
     def _slopes(self, at: Refit, slot_of: Array) -> tuple[Array, Array]:
         def of_part(i: int) -> Array:

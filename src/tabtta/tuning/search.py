@@ -110,13 +110,13 @@ class Search:
                 self._choose([s for _, s in found], COLUMN_EVIDENCE)
             ]
 
-    def among_refits(self, refits: Sequence[Scores]) -> tuple[int | None, Array]:
-        """The refit that should replace the smoothing in hand, if any, and its own optimism."""
+    def prefers(self, refit: Scores) -> tuple[bool, Array]:
+        """Whether a refit should replace the smoothing in hand, and the optimism of that."""
         if self.space.leaves == "refit":
-            return _choice(refits, lambda gains: int(gains.mean(axis=1).argmax()))
+            return True, np.zeros_like(refit.shown)
         in_hand = replace(self.scores, shown=self.scores.shown - self.optimism)
-        chosen, optimism = _choice([in_hand, *refits], partial(_pick, evidence=REFIT_EVIDENCE))
-        return chosen - 1 if chosen else None, optimism
+        chosen, optimism = _choice([in_hand, refit], partial(_pick, evidence=REFIT_EVIDENCE))
+        return bool(chosen), optimism
 
     def ranked(self, smoothings: Sequence[Smoothing]) -> list[Smoothing]:
         """Those of the smoothings that gain over the start, best first."""
@@ -189,6 +189,11 @@ class Search:
         chosen, optimism = _choice(candidates, partial(_pick, evidence=evidence))
         self.optimism += optimism
         return chosen
+
+
+def best_of(candidates: Sequence[Scores]) -> tuple[int, Array]:
+    """The best candidate, on however little evidence, and the optimism of that choice."""
+    return _choice(candidates, lambda gains: int(gains.mean(axis=1).argmax()))
 
 
 def _choice(candidates: Sequence[Scores], pick: Callable[[Array], int]) -> tuple[int, Array]:

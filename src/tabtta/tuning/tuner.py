@@ -122,11 +122,13 @@ def _with_refit(
     """The refit to deploy, if any, with its calibrated smoothing and output, and its optimism."""
     space = search.space
     ranked = [v for v in _by_importance(judge.validation) if space.free[v]]
-    tried = RefitSearch(judge, data, search.smoothing, n_threads).run(space.free, ranked)
-    chosen, optimism = search.among_refits([each.scores for each in tried])
-    if chosen is None:
+    # Standard deviations win where noise is narrow. Wide noise suits ranks, whatever the skew.
+    noise = space.start.noise.at(search.smoothing.noise.strengths)
+    refits = RefitSearch(judge, data, replace(search.smoothing, noise=noise), n_threads)
+    refit, own_optimism = refits.run(space.free, ranked)
+    is_better, optimism = search.prefers(refit.scores)
+    if not is_better:
         return None
-    refit = tried[chosen]
     tries = list(judge.calibrated(refit.smoothing, refit.output))
     harmless = [each for each in tries if not judge.harms(each[1])]
     if second and harmless:
@@ -134,7 +136,7 @@ def _with_refit(
         leaves = refit.leaves_for(rows.parts, n_threads)
         harmless = [each for each in harmless if not second.harms(rows.predict(each[0], leaves))]
     tries = harmless or tries * (space.leaves == "refit")
-    return (refit, *tries[0], optimism) if tries else None
+    return (refit, *tries[0], own_optimism + optimism) if tries else None
 
 
 def _settle(
