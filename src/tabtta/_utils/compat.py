@@ -119,6 +119,18 @@ def forest_miscount(features: Array) -> float:
     return 0.12 if np.isnan(features).any() else 0.0
 
 
+def with_signed_indices(table: Any) -> Any:
+    """An Arrow table for pandas. Polars' dictionaries have indices that older PyArrows refuse."""
+    import pyarrow as pa
+
+    for j, column in enumerate(table.schema):
+        kind = column.type
+        if pa.types.is_dictionary(kind) and pa.types.is_unsigned_integer(kind.index_type):
+            signed = pa.dictionary(pa.int64(), kind.value_type, kind.ordered)
+            table = table.set_column(j, column.name, table.column(j).cast(signed))
+    return table
+
+
 def xgboost_level_columns(model: Any) -> list[Any]:
     """The training levels in XGBoost's JSON model, which holds them from release 3.1 on."""
     return list(model["cats"]["enc"]) if "cats" in model else []

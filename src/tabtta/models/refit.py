@@ -55,7 +55,9 @@ def takes_weights(model: Any) -> bool:
     # Searches and target transforms pass weights on, though their fit does not name them.
     is_search = type(final).__name__.endswith("SearchCV")
     inner = getattr(final, "estimator" if is_search else "regressor", None)
-    named = any(has_fit_parameter(each, "sample_weight") for each in (final, inner))
+    named = any(
+        has_fit_parameter(each, "sample_weight") for each in (final, inner) if hasattr(each, "fit")
+    )
     return named or _is_routed(model, "sample_weight")
 
 
