@@ -5,6 +5,7 @@ to one.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtr, softmax
@@ -22,7 +23,7 @@ _LEVELS = np.arange(1, 20) / 20
 # How many of those cut-offs the model's own counts for: at first, and then until it holds.
 OWN_CUTOFF = (10.0, 60.0, 1000.0)
 # Predicted shares are matched through probabilities raised to this power, which are smooth.
-_SHARPNESS = 4.0
+_SHARPNESS = 16.0
 _PERCENTILES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
 
 
@@ -122,23 +123,32 @@ def line_to_mean(outputs: Outputs, raw: Array, plain: Array, share: Array, slope
     return Line(slope, tuple(shift.tolist()), blend=blend)
 
 
-def transferred(calibration: Calibration, source: Calibration, target: Calibration) -> Calibration:
+class Needed(NamedTuple):
+    """The map that a model needs on some made-up rows, and its mean input there."""
+
+    map: Calibration
+    centre: Array
+
+
+def transferred(calibration: Calibration, source: Needed, target: Needed) -> Calibration:
     """One model's calibration for another, given the maps that both need on the same made-up rows.
 
     It is ``target(source⁻¹(calibration(x)))``, so what the made-up rows get wrong cancels.
     """
-    if source == target:
+    if source.map == target.map:
         return calibration
-    maps = calibration, source, target
+    maps = calibration, source.map, target.map
     lines = [each for each in maps if isinstance(each, Line)]
     if len(lines) == 3:
         own, before, after = lines
         ratio = after.slope / before.slope
         shift = np.add(after.intercept, ratio * np.subtract(own.intercept, before.intercept))
+        # A correction of the slope turns the line about each model's own centre.
+        shift -= ratio * (own.slope - before.slope) * (target.centre - source.centre)
         return replace(own, slope=own.slope * ratio, intercept=tuple(shift.tolist()))
     curves = [each.knots for each in maps if isinstance(each, QuantileMap)]
     if len(curves) < 3:
-        return target
+        return target.map
     knots = []
     for (x, y), (x_before, y_before), (x_after, y_after) in zip(*curves, strict=True):
         # The two models' scores may lie far apart, so the correction is carried over by rank.
@@ -193,11 +203,12 @@ def _shift_to_shares(scores: Array, plain: Array, share: Array) -> Array:
         return np.asarray(share @ softmax(_SHARPNESS * z, axis=1))
 
     goal, shift, one_row = wins(plain), np.zeros(plain.shape[1]), 1 / len(share)
-    for _ in range(20):
-        step = np.log((goal + one_row) / (wins(scores + shift) + one_row)) - one_row * shift / (
-            goal + one_row
-        )
-        shift += step / 2
-        if np.abs(step).max() < 0.005:
+    rate, last = np.full(len(shift), 0.4), np.zeros(len(shift))
+    for _ in range(30):
+        miss = np.log((goal + one_row) / (wins(scores + shift) + one_row))
+        miss -= shift * one_row / (goal + one_row)
+        if np.abs(miss).max() < 0.005:
             break
+        rate[miss * last < 0] /= 2  # it went too far
+        shift, last = shift + rate * miss, miss
     return shift

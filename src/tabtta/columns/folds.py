@@ -16,7 +16,7 @@ from tabtta.columns.table import Table, as_table
 Fold = tuple[Array, Array]
 _PAIRS, _FEWEST_PAIRS = 2000, 40
 # A column is alike in neighbours if it differs this much less than between any two rows.
-_ALIKE = 0.5
+_ALIKE = 0.3
 
 
 def make_folds(

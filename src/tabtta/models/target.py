@@ -51,7 +51,7 @@ def require_same_scale(loss: Loss, y: Array, predicted: Array) -> None:
     mean, own = y.mean(axis=0), predicted.mean(axis=0)
     gap, size = np.abs(mean - own), np.maximum(np.abs(mean), np.abs(own))
     apart = (gap > 4 * predicted.std(axis=0)) & (gap > size / 2)
-    apart |= (gap > 0.8 * size) & (y >= 0).all(axis=0) & (own > 0)
+    apart |= (gap > 0.8 * size) & ((y >= 0).mean(axis=0) > 0.9) & (own > 0)
     if loss.aims_at_mean:
         apart &= gap > 4 * (y - predicted).std(axis=0) / np.sqrt(len(y))
     else:  # a quantile may lie far from the mean, but not beyond nearly every value

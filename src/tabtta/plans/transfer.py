@@ -74,10 +74,11 @@ def _calibration(
     )
     alike = first.outputs == plan.outputs
     slope = None if first.outputs.classes is not None else own.slope if alike else 1.0
-    found = needed_map(engines, after, smoothing, slope)
+    target = needed_map(engines, after, smoothing, slope)
+    found = target.map
     if alike and (slope is not None or own.placement == "output"):
         source = needed_map(old.engines(), before, plan.smoothing, slope)
-        found = transferred(own, source, found)
+        found = transferred(own, source, target)
     if isinstance(found, Line) and first.view.is_forest:
         return replace(found, placement="leaves", bounds=leaf_range(first))
     if isinstance(found, Line) and first.view.tree_model is not None:

@@ -171,7 +171,7 @@ def leaf_range(forest: Engine) -> tuple[tuple[float, ...], tuple[float, ...]]:
 def needed_map(
     engines: Sequence[Engine], table: Table, smoothing: Smoothing, slope: float | None,
     share: Array | None = None, leaves: Sequence[Array] | None = None,
-) -> Calibration:  # fmt: skip
+) -> matching.Needed:  # fmt: skip
     """The map that gives these models their own distribution, or mean, on unlabelled rows."""
     every = np.arange(len(table))
     rows = HeldOut(table, [Part(engine, every) for engine in engines], "rows")
@@ -179,5 +179,5 @@ def needed_map(
     raw = rows.predict(replace(smoothing, calibration=None), leaves).raw
     arguments = engines[0].outputs, raw, rows.predict(smoothing.plain()).raw, share / share.sum()
     if slope is None:
-        return matching.matching_map(*arguments)
-    return matching.line_to_mean(*arguments, slope)
+        return matching.Needed(matching.matching_map(*arguments), raw.mean(axis=0))
+    return matching.Needed(matching.line_to_mean(*arguments, slope), raw.mean(axis=0))

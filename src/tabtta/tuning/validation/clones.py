@@ -145,6 +145,9 @@ class Cloner:
             return "has another mean prediction"
         if (sizes.max(axis=0) > 2.5 * sizes.min(axis=0) + chance).any():
             return "has predictions of another range"
+        is_larger = ours and theirs and theirs.trees.n_nodes > 1.5 * ours.trees.n_nodes
+        if not (is_larger or library_of(clone.final).forgets_parameters):
+            return None
         lost = (np.square(own - truth) - np.square(copy - truth)).sum(axis=1)
         beyond_chance = lost.mean() - 3 * lost.std() / np.sqrt(len(lost))
         # Fewer rows are learnt more closely, by no more than the clone then loses on new ones.

@@ -1,0 +1,205 @@
+"""The default wrapper as a replacement: its cut-offs, its loss and its range."""
+
+import pickle
+import runpy
+from functools import partial
+from pathlib import Path
+
+import lightgbm as lgb
+import numpy as np
+import pytest
+import xgboost as xgb
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from sklearn.metrics import log_loss, mean_squared_log_error, roc_auc_score
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import tabtta
+
+Light = partial(lgb.LGBMClassifier, n_estimators=50, n_jobs=1, verbose=-1)
+LightRegressor = partial(lgb.LGBMRegressor, n_estimators=40, n_jobs=1, verbose=-1)
+Forest = partial(RandomForestClassifier, 100, random_state=0)
+
+
+def risks(n_rows, seed, offset=-1.0):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(n_rows, 6))
+    return X, (generator.random(n_rows) < expit(X[:, :3].sum(axis=1) * 0.6 + offset)).astype(int)
+
+
+def prices(n_rows, seed):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(n_rows, 4))
+    return X, np.exp(3 + X[:, 0] + 0.7 * X[:, 1] + 0.7 * generator.normal(size=n_rows))
+
+
+(X, y), (X_new, y_new) = risks(1500, 0), risks(8000, 1)
+
+
+def shift(tta):
+    before, after = (each.predict_proba(X_new)[:, 1] for each in (tta.plain_, tta))
+    cutoffs = (
+        np.quantile(before, [0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95]) + 0.005 * (before == 0).any()
+    )
+    return max(abs((after > c).mean() - (before > c).mean()) for c in cutoffs)
+
+
+def auc_gain(tta):
+    before, after = (each.predict_proba(X_new)[:, 1] for each in (tta.plain_, tta))
+    return roc_auc_score(y_new, after) - roc_auc_score(y_new, before)
+
+
+def on_folds():
+    splits = list(KFold(3).split(X))
+    return tabtta.wrap([Light().fit(X[rows], y[rows]) for rows, _ in splits], X, y, cv=splits)
+
+
+WRAPPERS = {
+    "clones": lambda: tabtta.wrap(Light().fit(X, y), X, y),
+    "weighted": lambda: tabtta.wrap(Light(class_weight="balanced").fit(X, y), X, y),
+    "out of bag": lambda: tabtta.wrap(Forest().fit(X, y), X, y),
+    "a forest's clones": lambda: tabtta.wrap(
+        ExtraTreesClassifier(100, min_samples_leaf=2, random_state=0).fit(X, y), X, y, cv=3
+    ),
+    "holdout": lambda: tabtta.wrap(Light().fit(X, y), *risks(1500, 2)),
+    "fold models": on_folds,
+    "a booster's successor": lambda: tabtta.wrap(Light().fit(X, y), X, y).apply_to(
+        Light(class_weight="balanced").fit(*risks(2500, 3))
+    ),
+    "a forest's successor": lambda: tabtta.wrap(Forest().fit(X, y), X, y).apply_to(
+        Forest(min_samples_leaf=3).fit(*risks(2500, 3))
+    ),
+}
+
+
+@pytest.mark.parametrize("route", WRAPPERS)
+def test_every_cutoff_passes_about_as_many_rows_and_better_ones(route):
+    tta = WRAPPERS[route]()
+    assert shift(tta) < 0.04
+    assert auc_gain(tta) > 0.005
+
+
+def test_a_weighted_model_goes_on_predicting_its_rare_class_and_the_summary_shows_it():
+    (rows, labels), (new, _) = risks(3000, 4, offset=-3.4), risks(10_000, 5, offset=-3.4)
+    model = Light(class_weight="balanced", n_estimators=100).fit(rows, labels)
+    tta = tabtta.wrap(model, rows, labels)
+    before, after = model.predict(new).mean(), tta.predict(new).mean()
+    assert any(tta.strengths_.values())
+    assert after == pytest.approx(before, rel=0.4)
+    rare = tta.summary().shares[1]
+    assert (rare.plain, rare.tta) == pytest.approx((before, after), abs=0.015)
+    assert f"{rare.tta:.1%}" in str(tta.summary())
+
+
+@pytest.mark.parametrize("model", [Light(n_estimators=25), Forest()], ids=["lightgbm", "forest"])
+def test_each_of_many_classes_keeps_its_predicted_share(model):
+    labels = np.digitize(X[:, 0] + np.random.default_rng(0).logistic(size=len(X)), [0, 1, 2.5])
+    tta = tabtta.wrap(model.fit(X, labels), X, labels)
+    before, after = (np.bincount(each.predict(X_new)) / len(X_new) for each in (model, tta))
+    assert (model.predict(X_new) != tta.predict(X_new)).mean() > 0.1
+    np.testing.assert_allclose(after, before, atol=0.03)
+
+
+@pytest.mark.parametrize("asked", [{"calibrate": "labels"}, {"scoring": "neg_log_loss"}])
+def test_the_labels_set_the_confidence_only_when_asked(asked):
+    model = Light(learning_rate=0.4).fit(X, y)
+    kept, fitted = tabtta.wrap(model, X, y, cv=3), tabtta.wrap(model, X, y, cv=3, **asked)
+    assert shift(kept) < 0.04 < 0.1 < shift(fitted)
+    losses = [log_loss(y_new, each.predict_proba(X_new)) for each in (fitted, kept, model)]
+    assert losses == sorted(losses)
+
+
+def test_a_forest_never_predicts_below_its_lowest_label():
+    generator = np.random.default_rng(0)
+    spend = np.maximum(0, X[:, 0] + X[:, 1] + 0.3 * generator.normal(size=len(X)) - 0.5)
+    model = RandomForestRegressor(100, max_features=0.33, random_state=0).fit(X, spend)
+    tta = tabtta.wrap(model, X, spend, calibrate="labels")
+    assert tta.summary().spread > 1.05
+    assert tta.predict(X_new).min() >= 0
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_a_transformed_target_is_smoothed_on_its_own_scale(in_pipeline, tmp_path):
+    (rows, price), (new, new_price) = prices(800, 0), prices(3000, 1)
+    logged = TransformedTargetRegressor(LightRegressor(), func=np.log, inverse_func=np.exp)
+    model = (make_pipeline(StandardScaler(), logged) if in_pipeline else logged).fit(rows, price)
+    tta = tabtta.wrap(model, rows, price, cv=3)
+    inner = make_pipeline(model[0], logged.regressor_) if in_pipeline else logged.regressor_
+    expected = np.exp(tabtta.wrap(inner, rows, np.log(price), cv=3).predict(new))
+    np.testing.assert_allclose(tta.predict(new), expected)
+    errors = [mean_squared_log_error(new_price, each.predict(new)) for each in (tta, model)]
+    assert errors[0] < errors[1]
+    tta.save(tmp_path / "plan.json")
+    retrained = tta.apply_to(clone(model).fit(rows, price))
+    for other in (
+        tabtta.load(tmp_path / "plan.json", model),
+        pickle.loads(pickle.dumps(tta)),
+        retrained,
+    ):
+        np.testing.assert_allclose(other.predict(new), expected)
+    assert tta.predict_spread(new[:20])["q50"].to_numpy() == pytest.approx(expected[:20], rel=0.5)
+
+
+@pytest.mark.parametrize("objective", ["l2", "l1"])
+@pytest.mark.parametrize("given", ["raw", "logged"])
+def test_a_target_on_another_scale_is_refused(given, objective):
+    rows, price = prices(600, 0)
+    fitted, passed = (np.log(price), 50 * price)[:: 1 if given == "raw" else -1]
+    with pytest.raises(ValueError, match="y is not what the model predicts"):
+        tabtta.wrap(LightRegressor(objective=objective).fit(rows, fitted), rows, passed)
+
+
+@pytest.mark.parametrize("kind", ["custom", "survival", "offset"])
+def test_an_objective_that_is_not_understood_needs_a_scoring(kind):
+    rows, price = prices(600, 0)
+    labels = np.log(price)
+    if kind == "custom":
+        model = LightRegressor(objective=lambda y, p: (p - y, np.ones_like(p))).fit(rows, labels)
+    elif kind == "survival":
+        labels = price
+        model = xgb.XGBRegressor(objective="survival:cox", n_estimators=9, n_jobs=1).fit(
+            rows, labels
+        )
+    else:
+        model = LightRegressor().fit(rows, labels, init_score=rows[:, 0])
+    tta = tabtta.wrap(model, rows, labels)
+    assert "pass scoring" in tta.summary().verdict
+    np.testing.assert_array_equal(tta.predict(rows), model.predict(rows))
+    if kind == "custom":
+        new, new_price = prices(2000, 1)
+        assert tabtta.wrap(model, new, np.log(new_price), scoring="r2").summary().gain.low > 0
+
+
+def test_margins_and_class_numbers_are_not_taken_for_probabilities():
+    raw = xgb.train({"objective": "binary:logitraw", "nthread": 1}, xgb.DMatrix(X, y), 5)
+    found = tabtta.wrap(raw, X, alpha=1e-9, beta=0).predict_proba(X)[:, 1]
+    np.testing.assert_allclose(found, expit(raw.inplace_predict(X)), atol=1e-5)
+    params = {"objective": "multi:softmax", "num_class": 3, "nthread": 1}
+    classes = xgb.train(params, xgb.DMatrix(X, np.digitize(X[:, 0], [-1, 1])), 3)
+    found = tabtta.wrap(classes, X, alpha=1e-9, beta=0).predict(X)
+    np.testing.assert_array_equal(found, classes.inplace_predict(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("lightgbm", "even, grouped"),
+        ("lightgbm", "even, grouped, shuffled"),
+        ("xgboost", "resampled"),
+        ("balanced lightgbm", "1% positives"),
+        ("forest", "amounts, grouped, shuffled"),
+        ("mape", "heavy-tailed"),
+        ("huber", "heavy-tailed"),
+        ("tweedie", "zero-inflated"),
+        ("expectile", "amounts"),
+    ],
+)
+def test_a_slice_of_the_sweep_shows_no_harm(name, target):
+    sweep = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "sweep.py"))
+    found = sweep["measure"](name, target, seed=0)
+    assert found["loss_pct"] < 1
+    assert found["out_of_range"] == 0
