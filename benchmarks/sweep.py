@@ -33,6 +33,7 @@ LIGHT = {"n_estimators": 60, "n_jobs": 1, "verbose": -1}
 XGB = {"n_estimators": 40, "n_jobs": 1}
 CAT = {"iterations": 80, "depth": 5, "thread_count": 1, "verbose": 0, "allow_writing_files": False}
 FOREST = {"n_estimators": 100, "random_state": 0}
+BALANCED_FOREST = partial(ensemble.RandomForestClassifier, class_weight="balanced", **FOREST)
 
 
 def table(target: str, n_rows: int, seed: int, *, train: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -94,10 +95,7 @@ def light(objective: str, **params: object) -> Callable[[], object]:
 
 CLASSIFIERS = {
     "forest": Family(partial(ensemble.RandomForestClassifier, **FOREST), log_loss),
-    "balanced forest": Family(
-        partial(ensemble.RandomForestClassifier, class_weight="balanced", min_samples_leaf=5, **FOREST),
-        balanced_log_loss,
-    ),
+    "balanced forest": Family(partial(BALANCED_FOREST, min_samples_leaf=5), balanced_log_loss),
     "lightgbm": Family(partial(LGBMClassifier, **LIGHT), log_loss),
     "balanced lightgbm": Family(
         partial(LGBMClassifier, class_weight="balanced", **LIGHT), balanced_log_loss, "resampled"
@@ -118,7 +116,9 @@ REGRESSORS = {
     "poisson": Family(light("poisson"), poisson),
     "tweedie": Family(light("tweedie"), lambda y, p: (np.sqrt(y) - np.sqrt(p)) ** 2 / np.sqrt(p)),
     "gamma": Family(light("gamma"), lambda y, p: y / p - np.log(y / p) - 1, "zero-inflated"),
-    "squared log": Family(partial(XGBRegressor, objective="reg:squaredlogerror", **XGB), squared_log),
+    "squared log": Family(
+        partial(XGBRegressor, objective="reg:squaredlogerror", **XGB), squared_log
+    ),
     "expectile": Family(
         partial(CatBoostRegressor, loss_function="Expectile:alpha=0.9", learning_rate=0.15, **CAT),
         lambda y, p: np.abs(0.9 - (y < p)) * (y - p) ** 2,

@@ -14,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from tabtta._utils.compat import FrozenEstimator, legacy_tags, with_tags_of
+from tabtta._utils.progress import shown_if_slow
 from tabtta._utils.typing import Array
 from tabtta.columns.data import check_data
 from tabtta.columns.table import Table, is_a
@@ -69,6 +70,7 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         noise_at: str = "input",
         calibrate: bool | str = True,
         n_draws: int | str = "auto",
+        leaves: str = "auto",
     ) -> None:
         self.estimator = estimator
         self.alpha = alpha
@@ -93,6 +95,7 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         self.noise_at = noise_at
         self.calibrate = calibrate
         self.n_draws = n_draws
+        self.leaves = leaves
 
     def fit(
         self,
@@ -138,7 +141,8 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
 
         folds = isinstance(thawed(self.estimator), list | tuple)
         data = replace(data, table=table)
-        fitted = make_plan(models, data, reference, options, self._classifies, folds=folds)
+        with shown_if_slow():
+            fitted = make_plan(models, data, reference, options, self._classifies, folds=folds)
         self._adopt(fitted.predictor)
         self.tuning_predictions_ = fitted.tuned.predictions if fitted.tuned else None
         if fitted.out_of_fold is not None:
@@ -251,7 +255,10 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         write_plan(self._fitted(), path)
 
     def apply_to(self, model: Any) -> Self:
-        """A wrapper of a retrained model, with these column statistics and strengths."""
+        """A wrapper of a retrained model, with these column statistics and strengths.
+
+        Refitted leaves belong to one model's trees, so it gets the best strengths without them.
+        """
         models = _require_fitted(model)
         self._require_kind(models[0])
         n_draws = None if isinstance(self.n_draws, str) else self.n_draws
@@ -262,7 +269,9 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         predictor = self._fitted()
         smoothing = predictor.plan.smoothing.plain()
         summary = describe(smoothing, self.engine_, self.summary().engine_reason, None, None)
-        plan = replace(predictor.plan, smoothing=smoothing, leaves=None, summary=summary)
+        plan = replace(
+            predictor.plan, smoothing=smoothing, leaves=None, fallback=None, summary=summary
+        )
         return self._around(self.estimator_, Predictor(predictor.models, plan))
 
     def _around(self, model: Any, predictor: Predictor) -> Self:
@@ -378,7 +387,7 @@ def _fixed_params(plan: Plan) -> dict[str, Any]:
         "alpha": alpha, "beta": beta, "shrinkage": plan.smoothing.shrinkage, "engine": plan.engine,
         "scale": noise.scale, "category_noise": noise.category_law, "random_state": noise.seed,
         "noise_at": plan.noise_at, **vars(plan.averaging),
-        "n_draws": "auto",
+        "n_draws": "auto", "leaves": "keep" if plan.leaves is None else "refit",
     }  # fmt: skip
 
 
@@ -399,6 +408,9 @@ _PARAMETERS = """
     shrinkage : float, "auto" or "search"
         For trees, the node size at which a split's effect is halved. "auto" searches for it along
         with the noise, and is 0 when `alpha` and `beta` are fixed; "search" always searches.
+    leaves : "auto", "keep" or "refit"
+        Whether a booster's leaf values are fitted again under the noise, which needs its training
+        rows. "auto" tries that along with a search for the noise, and takes it on clear evidence.
     n_copies : int or "auto"
         The sampled engine's number of copies; "auto" is 16.
     engine : "auto", "sampled", "exact", "baked" or "members"

@@ -136,6 +136,17 @@ def edit(*keys, to):
         (edit("schema", "variables", 0, "columns", to=[99]), "damaged"),
         (edit("schema", "variables", -1, "frequencies", to=[1.0]), "damaged"),
         (edit("checks", to=None), "damaged"),
+        (edit("version", to="one"), "damaged"),
+        (edit("shrinkage", to=10**400), "damaged"),
+        (edit("shrinkage", to=-1), "damaged"),
+        (edit("calibration", to={"kind": "line", "slope": 1, "intercept": [0, 0]}), "damaged"),
+        (
+            edit("calibration", to={"kind": "quantiles", "inputs": [[0, 1]], "outputs": [[0]]}),
+            "damaged",
+        ),
+        (edit("outputs", "parts", to=[]), "damaged"),
+        (edit("schema", "columns", 0, "storage", to="nonsense"), "damaged"),
+        (edit("schema", "variables", 0, "columns", to=[]), "damaged"),
         (edit("strengths", 0, to=2.0), "was edited"),
     ],
 )
@@ -148,8 +159,9 @@ def test_a_newer_or_damaged_plan_is_explained(change, message, path):
         tabtta.load(path, model)
 
 
-def test_a_pickle_is_not_read_as_a_plan(path):
-    path.write_bytes(pickle.dumps(print))
+@pytest.mark.parametrize("content", [pickle.dumps(print), b"[" * 200_000], ids=["pickle", "nested"])
+def test_other_files_are_not_read_as_plans(content, path):
+    path.write_bytes(content)
     with pytest.raises(ValueError, match="not valid JSON"):
         tabtta.load(path, margin)
 

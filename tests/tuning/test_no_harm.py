@@ -184,6 +184,15 @@ def test_margins_and_class_numbers_are_not_taken_for_probabilities():
     np.testing.assert_array_equal(found, classes.inplace_predict(X))
 
 
+def test_a_monotone_successor_stays_monotone():
+    make = partial(xgb.XGBClassifier, n_estimators=30, n_jobs=1)
+    free = tabtta.wrap(make().fit(X, y), X, alpha=0.1, beta=0, shrinkage=40)
+    carried = free.apply_to(make(monotone_constraints=(1, 0, 0, 0, 0, 0)).fit(X, y))
+    grid = np.repeat(X[:100], 60, axis=0)
+    grid[:, 0] = np.tile(np.linspace(-3, 3, 60), 100)
+    assert np.diff(carried.predict_proba(grid)[:, 1].reshape(100, 60)).min() > -1e-6
+
+
 @pytest.mark.parametrize(
     ("name", "target"),
     [

@@ -60,6 +60,10 @@ class QuantileMap:
     outputs: tuple[tuple[float, ...], ...]
     placement: ClassVar[Placement] = "output"
 
+    def __post_init__(self) -> None:
+        if not all(len(x) == len(y) > 1 and (np.diff(x) > 0).all() for x, y in self.knots):
+            raise ValueError("the knots of the quantile map are out of order")
+
     @property
     def width(self) -> int:
         return len(self.inputs)

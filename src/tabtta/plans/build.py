@@ -15,6 +15,7 @@ from tabtta.columns.table import Table, as_table
 from tabtta.engines.base import Averaging, Engine
 from tabtta.engines.select import Wanted, select_engine
 from tabtta.engines.smoothing import Smoothing
+from tabtta.leaves.obstacles import refit_obstacle
 from tabtta.losses import Loss
 from tabtta.models.blend import checked_blend, is_blend
 from tabtta.models.hints import input_width, match_names, read_hints
@@ -32,7 +33,7 @@ from tabtta.preprocessing.pipelines import transform, uses_labels
 from tabtta.tuning.judge import require_enough
 from tabtta.tuning.objective import Goal
 from tabtta.tuning.routes import Tuning
-from tabtta.tuning.search import Space
+from tabtta.tuning.search import LeafChoice, Space
 from tabtta.tuning.tuner import Tuned
 from tabtta.tuning.validation.finder import ValidationFinder
 from tabtta.tuning.validation.fold_models import fold_parts
@@ -40,6 +41,7 @@ from tabtta.tuning.validation.sets import NoValidationRows, some_rows
 
 _SAMPLE_ROWS = 256
 _SCALE_ROWS = 2000
+_NO_REFIT = "This model's leaves cannot be refitted: {}. Use leaves='auto'."
 
 
 @dataclass(frozen=True)
@@ -95,13 +97,17 @@ def make_plan(
                 tuned = tuning.of_folds(parts) if parts else tuning.of_model(finder, options.rows)
         except NoValidationRows as found:
             obstacle = str(found)
+            if space.leaves == "refit":
+                raise ValueError(_NO_REFIT.format(obstacle)) from None
         out_of_fold = tuning.out_of_fold(parts) if parts else None
 
     smoothing = tuned.smoothing if tuned else space.start
+    refit = tuned.refit if tuned else None
     plan = Plan(
         input_schema, options.noise_at, smoothing, outputs, first.name, first.averaging,
         describe(smoothing, first.name, first.reason, tuned, obstacle),
-        own_scale=backs[0] is not None, blend=blend,
+        tuple(refit.leaves[engine] for engine in engines) if refit else None,
+        tuned.fallback if tuned else None, own_scale=backs[0] is not None, blend=blend,
     )  # fmt: skip
     return Fitted(Predictor(models, plan, engines), tuned, out_of_fold)
 
@@ -209,22 +215,40 @@ def _space(options: Options, schema: Schema, engines: list[Engine]) -> Space:
     strengths = options.strengths(schema)
     free = np.isnan(strengths)
     both_open = options.alpha == "auto" and options.beta == "auto"
-    shrinkage = options.shrinkage
+    shrinkage, searches = options.shrinkage, free.any() or both_open
     if shrinkage == "auto":
         # Shrinkage blends a leaf with its ancestors, which need not respect a monotone constraint.
         fitting = all(engine.can_shrink and not engine.is_monotone for engine in engines)
-        shrinkage = "search" if (free.any() or both_open) and fitting else 0
+        shrinkage = "search" if searches and fitting else 0
     elif shrinkage:
         require_shrinkable(engines)
     scale: Any = "rank" if options.scale == "auto" else options.scale
     noise = Noise(schema, np.nan_to_num(strengths), scale, options.category_noise, options.seed())
+    leaves, obstacle = _leaves(options, engines, searches)
     return Space(
         start=Smoothing(noise, 0.0 if shrinkage == "search" else float(shrinkage)),
         free=free,
         shrinkage=shrinkage == "search",
         # A fixed alpha means a width on the default scale.
         scale=options.scale == "auto" and not noise.strengths[schema.is_numeric].any(),
+        leaves=leaves,
+        leaf_obstacle=obstacle,
     )
+
+
+def _leaves(
+    options: Options, engines: list[Engine], searches: bool
+) -> tuple[LeafChoice, str | None]:
+    """What the search may do with the leaves, and what keeps it from refitting a booster's."""
+    if options.leaves == "keep" or (options.leaves == "auto" and not searches):
+        return "keep", None
+    obstacle = next(filter(None, map(refit_obstacle, engines)), None)
+    if obstacle is None and options.rows == "holdout":
+        obstacle = "that needs the model's training rows"
+    if obstacle and options.leaves == "refit":
+        raise ValueError(_NO_REFIT.format(obstacle))
+    is_booster = engines[0].view.tree_model is not None and not engines[0].view.is_forest
+    return "keep" if obstacle else options.leaves, obstacle if is_booster else None
 
 
 def require_shrinkable(engines: list[Engine]) -> None:

@@ -24,6 +24,7 @@ _CHOICES = {
     "rows": ("auto", "train", "holdout"),
     "scale": ("auto", "rank", "std"),
     "category_noise": ("redraw", "flip"),
+    "leaves": ("auto", "keep", "refit"),
     "noise_at": ("input", "model"),
     "calibrate": (True, False, "labels"),
 }
@@ -55,6 +56,7 @@ class Options:
     noise_at: Any
     calibrate: Any
     n_draws: Any
+    leaves: Any
 
     def check(self, classify: bool) -> None:
         choices: dict[str, tuple[Any, ...]] = dict(_CHOICES)

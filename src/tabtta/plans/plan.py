@@ -46,6 +46,7 @@ class Plan:
     averaging: Averaging
     summary: Summary
     leaves: tuple[Array, ...] | None = None  # each model's `Smoothing.leaves`
+    fallback: Smoothing | None = None  # with those, the best smoothing for the model's own leaves
     own_scale: bool = False  # whether the models are smoothed inside the transform of their target
     blend: bool = False  # whether a list's models are one model, which predicts their mean
 
@@ -73,12 +74,10 @@ class Plan:
             "version": VERSION,
             "engine": self.engine,
             "noise_at": self.noise_at,
-            "scale": noise.scale,
             "category_noise": noise.category_law,
             "seed": noise.seed,
-            "strengths": _plain(noise.strengths),
-            "shrinkage": self.smoothing.shrinkage,
-            "calibration": _plain(self.smoothing.calibration),
+            **_smoothing_state(self.smoothing),
+            "fallback": self.fallback and _smoothing_state(self.fallback),
             "leaves": _plain(self.leaves),
             "own_scale": self.own_scale,
             "blend": self.blend,
@@ -110,6 +109,15 @@ class Plan:
             raise damaged(error) from error
 
 
+def _smoothing_state(smoothing: Smoothing) -> dict[str, Any]:
+    return {
+        "scale": smoothing.noise.scale,
+        "strengths": _plain(smoothing.noise.strengths),
+        "shrinkage": smoothing.shrinkage,
+        "calibration": _plain(smoothing.calibration),
+    }
+
+
 def damaged(cause: object) -> ValueError:
     told = f"it lacks {cause}" if isinstance(cause, KeyError) else str(cause)[:200]
     return ValueError(f"The plan is damaged ({told}). Save it again.")
@@ -124,7 +132,7 @@ def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
             "placement": "leaves" if state["on_leaves"] else "output",
             "blend": [line["keep"], line["rest"]] if in_log_odds else None,
         }  # fmt: skip
-    added = {"leaves": None, "n_draws": 1, "own_scale": False, "blend": False}
+    added = {"leaves": None, "fallback": None, "n_draws": 1, "own_scale": False, "blend": False}
     return state | added | {"calibration": line}
 
 
@@ -148,16 +156,31 @@ class _StoredSchema(msgspec.Struct):
         )
 
 
-class _Stored(msgspec.Struct):
-    engine: EngineName
-    noise_at: Literal["input", "model"]
+class _StoredSmoothing(msgspec.Struct):
     scale: ScaleName
-    category_noise: CategoryLaw
-    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
     strengths: Array
     shrinkage: Annotated[float, msgspec.Meta(ge=0, le=1e300)]
     calibration: dict[str, Any] | None
-    leaves: tuple[Array, ...] | None
+
+    def restored(self, law: Noise, outputs: Outputs) -> Smoothing:
+        noise = law.at(self.strengths, self.scale)
+        _require_sound(noise)
+
+    if not stored.outputs.parts:
+        raise ValueError("it has no outputs")
+        calibration = self.calibration and _of_kind(self.calibration, Calibration)
+        if calibration and calibration.width != outputs.parts[0][1]:
+            raise ValueError("the calibration does not fit the outputs")
+        return Smoothing(noise, self.shrinkage, calibration or None)
+
+
+class _Stored(_StoredSmoothing):
+    engine: EngineName
+    noise_at: Literal["input", "model"]
+    category_noise: CategoryLaw
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+    fallback: _StoredSmoothing | None
+    leaves: Annotated[tuple[Array, ...], msgspec.Meta(min_length=1)] | None
     n_copies: Annotated[int, msgspec.Meta(ge=1, le=MAX_COPIES)]
     n_draws: Annotated[int, msgspec.Meta(ge=1, le=MAX_DRAWS)] | None
     average: Literal["mean", "median", "vote"] | None
@@ -177,17 +200,17 @@ def _read(state: dict[str, Any], average: Any) -> Plan:
         stored.noise_schema.restored() if stored.noise_schema else schema,
         stored.strengths, stored.scale, stored.category_noise, stored.seed,
     )  # fmt: skip
-    _require_sound(noise)
     if (merge := stored.average or average) is None:
         raise ValueError("the average is missing")
-    calibration = stored.calibration and _of_kind(stored.calibration, Calibration)
-    if calibration and calibration.width != stored.outputs.parts[0][1]:
-        raise ValueError("the calibration does not fit the outputs")
+    if (stored.leaves is None) != (stored.fallback is None):
+        raise ValueError("refitted leaves and their fallback come together")
     return Plan(
-        schema, stored.noise_at, Smoothing(noise, stored.shrinkage, calibration or None),
+        schema, stored.noise_at, stored.restored(noise, stored.outputs),
         stored.outputs, stored.engine,
         Averaging(stored.n_copies, merge, stored.original_weight, stored.n_draws),
-        stored.summary, stored.leaves, stored.own_scale, stored.blend,
+        stored.summary, stored.leaves,
+        stored.fallback and stored.fallback.restored(noise, stored.outputs),
+        stored.own_scale, stored.blend,
     )  # fmt: skip
 
 
@@ -201,7 +224,11 @@ def _require_sound(noise: Noise) -> None:
     ):
         raise ValueError("the strengths do not fit the columns")
     for variable in variables:
-        if not (_is_sound(variable) and all(0 <= j < width for j in variable.columns)):
+        if not (
+            _is_sound(variable)
+            and variable.columns
+            and all(0 <= j < width for j in variable.columns)
+        ):
             raise ValueError(f"the statistics of {variable.name!r} are inconsistent")
 
 

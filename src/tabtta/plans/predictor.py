@@ -18,7 +18,7 @@ from tabtta.models.outputs import Outputs, Response, own_response
 from tabtta.models.target import from_own_scale, without_transform
 from tabtta.models.threads import thread_count
 from tabtta.models.view import view_of
-from tabtta.plans.plan import Plan
+from tabtta.plans.plan import Plan, damaged
 from tabtta.preprocessing.pipelines import split, transform
 
 _ROWS_PER_THREAD = 4096
@@ -36,6 +36,7 @@ class Predictor:
         self._runners: list[Configured] = []
         if not plan.smoothing_of(0).is_plain:
             engines = engines or self.engines()
+            _require_own_leaves(plan, engines)
             self._runners = [each.configure(plan.smoothing_of(i)) for i, each in enumerate(engines)]
             self.outputs = engines[0].outputs
 
@@ -162,6 +163,17 @@ def noise_targets(
         raise ValueError("noise_at='model' needs a single model: fold models' features differ.")
     steps, final = split(models[0])
     return steps, [final], backs
+
+
+def _require_own_leaves(plan: Plan, engines: list[Engine]) -> None:
+    """The kernels do not check their indices."""
+    if plan.leaves is None:
+        return
+    shapes = [each.view.tree_model and each.view.tree_model.trees.value.shape for each in engines]
+    if shapes != [value.shape for value in plan.leaves]:
+        raise damaged("its leaves do not fit the model's trees")
+    if not all(np.isfinite(value).all() for value in plan.leaves):
+        raise damaged("its leaves are not all finite")
 
 
 def _joined(parts: list[Array]) -> Array:

@@ -50,6 +50,7 @@ def read_plan(path: StrPath, models: list[Any]) -> Predictor:
     plan = Plan.from_state(state)
     models = plan.bound(models)
     try:
+        plan.check_rows  # noqa: B018  # only a sound schema gives them
         own, wrapped = (np.array(state["checks"][name], float) for name in ("models", "wrapper"))
     except DAMAGE as error:
         raise damaged(error) from None

@@ -34,7 +34,7 @@ def carry_over(old: Predictor, models: list[Any], wanted: Any, n_draws: int | No
     if blend:
         models = [checked_blend(models, rows.native, classes, classes is not None)]
     front, targets, backs = noise_targets(models, plan.noise_at, plan.own_scale)
-    sample, smoothing = transform(front, rows.native), plan.smoothing
+    sample, smoothing = transform(front, rows.native), plan.fallback or plan.smoothing
     outputs = read_outputs(targets[0], sample, classes, classes is not None)
     outputs = outputs if backs[0] is None else replace(outputs, flat=plan.outputs.flat)
 
@@ -46,15 +46,18 @@ def carry_over(old: Predictor, models: list[Any], wanted: Any, n_draws: int | No
         engines = on_one_engine(*arguments, "auto", averaging)
     if smoothing.shrinkage:
         require_shrinkable(engines)
-        if any(engine.is_monotone for engine in engines) and not old.engines()[0].is_monotone:
+        if any(engine.is_monotone for engine in engines):
             smoothing = replace(smoothing, shrinkage=0.0)
     first = engines[0]
     if smoothing.calibration is not None:
         smoothing = replace(smoothing, calibration=_calibration(old, engines, front, smoothing))
-    summary = replace(describe(smoothing, first.name, first.reason, None, None), verdict=_VERDICT)
+    summary = replace(
+        describe(smoothing, first.name, first.reason, None, None), verdict=_VERDICT,
+        why_kept=plan.fallback and "the refitted ones belong to the other model's trees",
+    )  # fmt: skip
     carried = replace(
         plan, smoothing=smoothing, outputs=outputs, engine=first.name, averaging=first.averaging,
-        summary=summary, leaves=None, blend=blend,
+        summary=summary, leaves=None, fallback=None, blend=blend,
     )  # fmt: skip
     return Predictor(models, carried, engines)
 
@@ -77,7 +80,7 @@ def _calibration(
     target = needed_map(engines, after, smoothing, slope)
     found = target.map
     if alike and (slope is not None or own.placement == "output"):
-        source = needed_map(old.engines(), before, plan.smoothing, slope)
+        source = needed_map(old.engines(), before, plan.fallback or plan.smoothing, slope)
         found = transferred(own, source, target)
     if isinstance(found, Line) and first.view.is_forest:
         return replace(found, placement="leaves", bounds=leaf_range(first))

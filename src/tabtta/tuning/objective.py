@@ -86,13 +86,13 @@ class Objective:
         # Whole groups, or else rows sorted by class, are dealt out in turn.
         order = np.random.default_rng(seed).permutation(len(y))
         if groups is not None:
-            self._block = order[np.unique(groups, return_inverse=True)[1]]
-            self._block = np.unique(self._block, return_inverse=True)[1]
+            self.block = order[np.unique(groups, return_inverse=True)[1]]
+            self.block = np.unique(self.block, return_inverse=True)[1]
         else:
             order = order[np.argsort(y[order], kind="stable")] if self.classify else order
-            self._block = np.argsort(order)
-        self.n_blocks = min(_SCORER_BLOCKS if self._scorer else _BLOCKS, int(self._block.max()) + 1)
-        self._block %= self.n_blocks
+            self.block = np.argsort(order)
+        self.n_blocks = min(_SCORER_BLOCKS if self._scorer else _BLOCKS, int(self.block.max()) + 1)
+        self.block %= self.n_blocks
 
     @property
     def has_loss(self) -> bool:
@@ -176,9 +176,7 @@ class Objective:
         return self._pseudo(*measured)
 
     def _pseudo(self, value: float, influence: Array) -> Array:
-        return np.asarray(
-            value + self.n_blocks * np.bincount(self._block, influence, self.n_blocks)
-        )
+        return np.asarray(value + self.n_blocks * np.bincount(self.block, influence, self.n_blocks))
 
     def _jackknife(self, raw: Array) -> Array:
         outputs = self.outputs
@@ -197,7 +195,7 @@ class Objective:
             return float(self._scorer(stand_in, rows, truth[rows], **weights))
 
         whole = score(np.arange(len(raw)))
-        rest = np.array([score(np.flatnonzero(self._block != b)) for b in range(self.n_blocks)])
+        rest = np.array([score(np.flatnonzero(self.block != b)) for b in range(self.n_blocks)])
         if not np.isfinite([whole, *rest]).all():
             raise ValueError(f"scoring={self.label!r} is not a finite number on the tuning rows.")
         return np.asarray(whole + (self.n_blocks - 1) * (rest.mean() - rest))

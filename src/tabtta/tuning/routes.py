@@ -1,6 +1,6 @@
 """Tuning a model, or fold models, on the best rows that can be had."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -48,11 +48,15 @@ class Tuning:
         outputs, table = parts[0].engine.outputs, self.data.table
         responses = []
         for part in parts:
-            others = [Part(each.engine, np.setdiff1d(each.rows, part.rows)) for each in parts]
+            others = [replace(each, rows=np.setdiff1d(each.rows, part.rows)) for each in parts]
             others, smoothing = [each for each in others if len(each.rows)], self.space.start
             if self.space.is_open and others and (self.goal.loss.is_known or self.goal.scoring):
                 try:
-                    smoothing = self.of_folds(others).smoothing
+                    tuned = self.of_folds(others)
+                    smoothing = tuned.smoothing
+                    if tuned.refit:
+                        leaves = tuned.refit.leaves_of(part.engine, part.train, self.n_threads)
+                        smoothing = replace(smoothing, leaves=leaves)
                 except NoValidationRows:
                     smoothing = self.space.start
             raw = HeldOut(table, [part], "rows").predict(smoothing).raw

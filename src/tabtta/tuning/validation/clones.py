@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tabtta._utils.progress import doing
 from tabtta._utils.typing import Array
 from tabtta.columns.data import LabelledData
 from tabtta.columns.folds import Fold, contiguous_folds, make_folds
@@ -48,6 +49,7 @@ class Cloner:
         parts: list[Part] = []
         # Forward-only folds end with the largest and latest, which are the ones to keep.
         for train, test in reversed(folds):
+            doing(f"fitting copy {len(parts) + 1} of the model")
             clone = self._fitted(train)
             if not (parts or known is not False or self._has_seen(clone, train, test)):
                 raise NewRows
