@@ -166,8 +166,6 @@ class _StoredSmoothing(msgspec.Struct):
         noise = law.at(self.strengths, self.scale)
         _require_sound(noise)
 
-    if not stored.outputs.parts:
-        raise ValueError("it has no outputs")
         calibration = self.calibration and _of_kind(self.calibration, Calibration)
         if calibration and calibration.width != outputs.parts[0][1]:
             raise ValueError("the calibration does not fit the outputs")
