@@ -14,7 +14,7 @@ import tabtta
 def test_without_shap_the_error_says_why_it_is_needed(monkeypatch):
     X, y = noisy(0, 100)
     monkeypatch.setitem(sys.modules, "shap", None)
-    with pytest.raises(ImportError, match=r"sampled engine.*tabtta\[explain\]"):
+    with pytest.raises(ImportError, match=r"tree engines.*tabtta\[explain\]"):
         tabtta.wrap(LogisticRegression().fit(X, y), X, alpha=0.2).explain(X)
 
 

@@ -25,13 +25,14 @@ from samples import (
 from sklearn.dummy import DummyRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor
 from trees import kit
 
 import tabtta
 from tabtta.calibration.maps import Line, QuantileMap
 from tabtta.explanation import closed_form, explainer, routes
-from tabtta.explanation.groups import Groups
+from tabtta.explanation.groups import UNTRACED, Groups
 from tabtta.plans.predictor import Predictor
 from tabtta.preprocessing.pipelines import transform
 
@@ -215,10 +216,27 @@ def test_noise_on_the_models_features_is_still_told_by_raw_column():
     np.testing.assert_allclose(total(found), score(tta, X), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("columns", "name"), [(["opened"], "opened"), (["opened", "note"], UNTRACED)]
+)
+def test_a_feature_made_from_a_fixed_column_is_never_put_down_to_another(columns, name):
+    def months(frame):
+        return np.c_[frame["opened"].dt.month, frame["ratio"]]
+
+    X = mixed()[[*columns, "ratio"]]
+    model = make_pipeline(FunctionTransformer(months), kit.LightR(learning_rate=0.5))
+    tta = tabtta.wrap(model.fit(X, X["opened"].dt.month), X, alpha=0.3)
+    found = tta.explain(X)
+    assert tta.engine_ == "exact"
+    assert found.to_frame().abs().mean().idxmax() == name
+    np.testing.assert_allclose(total(found), tta.predict(X), atol=1e-5)
+
+
 def test_a_one_hot_group_is_one_column_under_a_name_of_its_own():
     model, X, _ = tree_case("forest")
     names = tabtta.wrap(model, X, **NOISE).explain(X[:1]).feature_names
     assert names == ["amount", "ratio", "age", "late", "home", "flag", "job"]
+    assert tabtta.wrap(model, X, exclude=HOME, **NOISE).explain(X[:1]).feature_names == names
     names = tabtta.wrap(model, X, one_hot={"flag": HOME}, **NOISE).explain(X[:1]).feature_names
     assert names[4:6] == [" / ".join(HOME), "flag"]
 

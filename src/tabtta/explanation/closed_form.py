@@ -29,6 +29,7 @@ class ClosedForm(ABC):
 
     outputs: Outputs  # of what the values add up to
     chunk_rows: int
+    used: set[int]  # the groups that the trees split on
     _line: Line | None
 
     @abstractmethod
@@ -50,12 +51,12 @@ class ClosedForm(ABC):
 
 
 def closed_form(engine: Engine, smoothing: Smoothing, group_of: Array, n_groups: int) -> ClosedForm:
-    """`group_of` gives the group of each column of the engine's table."""
+    """`group_of` has the group of each column that the engine takes, and then that of -1."""
     if isinstance(engine, TreeEngine):
         return _Trees(engine, smoothing, group_of, n_groups)
     if isinstance(engine, MembersEngine):
         return _Members(engine, smoothing, group_of, n_groups)
-    raise UnsupportedModel("it runs, in whole or in part, on the sampled engine")
+    raise UnsupportedModel("it does not run on tree engines alone")
 
 
 def _line_of(smoothing: Smoothing) -> Line | None:
@@ -77,12 +78,14 @@ class _Trees(ClosedForm):
         self._block = LANES * min(_MOST_VECTORS, _TABLE_BYTES // (4 * LANES * routes.height) | 1)
 
         # A statistic of several groups together is a player of its own, as it is for CatBoost.
-        groups = group_of[engine.feature_map.column_of].tolist()
+        groups = group_of[engine.feature_map.column_of].tolist()  # input columns come first
         players = {frozenset([group]): group for group in range(n_groups)}
         if model.inputs is not None:
-            sets = (frozenset(groups[j] for j in columns) for columns in model.inputs)
-            groups = [players.setdefault(each, len(players)) for each in sets]
+            combined = [frozenset(groups[j] for j in columns) for columns in model.inputs]
+            groups = [players.setdefault(each, len(players)) for each in combined]
         self._shared = [sorted(each) for each in players][n_groups:]
+        sets, features = list(players), np.unique(model.trees.feature).tolist()
+        self.used = {group for f in features if f >= 0 for group in sets[groups[f]]}
         value = engine.leaf_values(smoothing)
         self._walks, self._base = lay_out(model.trees, value, np.array(groups), routes.rows)
         if self._shared:
@@ -117,6 +120,7 @@ class _Members(ClosedForm):
             closed_form(*pair, group_of, n_groups) for pair in zip(members, each, strict=True)
         ]
         self.chunk_rows = min(member.chunk_rows for member in self._members)
+        self.used = {group for member in self._members for group in member.used}
         layouts = {member.outputs for member in self._members}
         if meta_name(final) in _MAPPING and len(layouts) == 1:
             self.outputs, self._line = layouts.pop(), None

@@ -11,11 +11,11 @@ from tabtta.columns.table import Table
 from tabtta.engines.sampled import chunks
 from tabtta.explanation.black_box import FunctionValues
 from tabtta.explanation.closed_form import ClosedForm, closed_form
-from tabtta.explanation.groups import Groups
+from tabtta.explanation.groups import UNTRACED, Groups
 from tabtta.explanation.result import Explanation, Scale
 from tabtta.models.outputs import own_raw
 from tabtta.plans.predictor import Predictor
-from tabtta.preprocessing.lineage import trace
+from tabtta.preprocessing.origins import origins
 from tabtta.preprocessing.pipelines import private_copy
 from tabtta.trees.flat import UnsupportedModel
 
@@ -41,7 +41,7 @@ def explain(predictor: Predictor, table: Table, n_threads: int | None) -> Explan
     is_pandas = isinstance(table.native, pd.DataFrame)
     index = table.native.index if is_pandas else pd.RangeIndex(len(table))
     return Explanation(
-        values, base, list(groups.names), explainer.scale, outputs.classes, index,
+        values, base, list(explainer.names), explainer.scale, outputs.classes, index,
         explainer.is_softmax, partial(groups.cells, table),
     )  # fmt: skip
 
@@ -52,6 +52,7 @@ class _Explainer:
     def __init__(self, predictor: Predictor) -> None:
         plan, outputs = predictor.plan, predictor.outputs
         self.groups, part = Groups(plan.schema), outputs.parts[0][0]
+        self.names = list(self.groups.names)
         self.scale: Scale
         self._function: FunctionValues | None = None
         try:
@@ -61,6 +62,8 @@ class _Explainer:
             self.scale = "value" if outputs.classes is None else part
             self.chunk_rows = self._function.chunk_rows
         else:
+            if any(len(self.groups) in model.used for model in self._models):
+                self.names.append(UNTRACED)
             outputs = self._models[0].outputs
             self.scale = "margin" if outputs.parts[0][0] == "margin" else "average"
             most = max(256, _CHUNK_VALUES // (len(self.groups) * outputs.parts[0][1]))
@@ -77,17 +80,15 @@ class _Explainer:
         for model in self._models[1:]:
             more, extra = model(rows, n_threads)
             values, base = values + more, base + extra
-        return values / len(self._models), base / len(self._models)
+        return values[:, : len(self.names)] / len(self._models), base / len(self._models)
 
 
 def _closed_forms(predictor: Predictor, groups: Groups) -> list[ClosedForm]:
-    plan, schema, group_of = predictor.plan, predictor.plan.schema, groups.of_column
+    plan, group_of = predictor.plan, np.append(groups.of_column, groups.untraced)
     if predictor.front:
-        names = schema.names if schema.named else None
-        origins = trace(predictor.front, names, len(schema.columns))
-        group_of = group_of[[origin.column for origin in origins]]
+        group_of = group_of[[*(each.column for each in origins(predictor.front, plan.schema)), -1]]
     return [
-        closed_form(engine, plan.smoothing_of(i), group_of, len(groups))
+        closed_form(engine, plan.smoothing_of(i), group_of, len(groups) + 1)
         for i, engine in enumerate(predictor.engines())
     ]
 

@@ -9,11 +9,14 @@ from tabtta._utils.typing import Array
 from tabtta.columns.schema import Schema
 from tabtta.columns.table import Table
 
+UNTRACED = "(columns that noise leaves fixed)"
+
 
 class Groups:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         tied = [(variable.name, variable.columns) for variable in schema.variables]
+        tied += schema.fixed_groups
         found = {j: (name, (j,)) for j, name in enumerate(schema.names)}
         found |= {j: each for each in tied if len(each[1]) > 1 for j in each[1]}
         places = {each: place for place, each in enumerate(dict.fromkeys(found.values()))}
@@ -25,6 +28,13 @@ class Groups:
             name if uses[name] == 1 else " / ".join(schema.names[j] for j in columns)
             for name, columns in places
         ]
+        # Some steps' features can only be traced to the columns that never move, as a whole.
+        reasons = dict(schema.unchanged)
+        fixed = [
+            j for j, name in enumerate(schema.names) if reasons.get(name, "constant") != "constant"
+        ]
+        places_of_fixed = set(self.of_column[fixed].tolist())
+        self.untraced: int = places_of_fixed.pop() if len(places_of_fixed) == 1 else len(places)
 
     def __len__(self) -> int:
         return len(self.columns)

@@ -86,7 +86,11 @@ class Explanation:
     def to_shap(self) -> Any:
         """A ``shap.Explanation`` for SHAP's plots, with the rows' own cells as its data."""
         shap = import_shap("to_shap() needs SHAP")
-        data = None if self._cells is None else self._cells().to_numpy()
+        data = (
+            None
+            if self._cells is None
+            else self._cells().reindex(columns=self.feature_names).to_numpy()
+        )
         names = [str(label) for label in self._outputs()] if self.values.ndim == 3 else None
         return shap.Explanation(
             self.values,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabtta._utils.jit import kernel
-from tabtta._utils.simd import LANES, load, store, where
+from tabtta._utils.simd import LANES, blank_table, load, store, where
 from tabtta._utils.typing import Array
 from tabtta.trees.flat import Trees
 
@@ -122,17 +122,24 @@ def _walk(
     return starts, n_players, reach
 
 
-@kernel
 def add_values(walks: Walks, first: int, last: int, table: Array, out: Array) -> None:
     """Add the values of trees ``first:last`` to ``out`` (rows, players, outputs).
 
     The table has a lane for each row, and its width is a multiple of `LANES`.
     """
+    heights = 2 * walks.depth + 2, (walks.depth + 2) * 6 * walks.rules.shape[2], out[0].size
+    passed, state, sums = map(blank_table, heights)
+    passed[0] = 1
+    _add_values(walks, first, last, table, passed, state, sums, out)
+
+
+@kernel
+def _add_values(
+    walks: Walks, first: int, last: int, table: Array, passed: Array, state: Array, flat: Array,
+    out: Array,
+) -> None:  # fmt: skip
     n_rows, n_players, n_outputs = out.shape
-    most = walks.rules.shape[2]
-    passed = np.ones((2 * walks.depth + 2, LANES), np.float32)
-    state = np.zeros(((walks.depth + 2) * 6 * most, LANES), np.float32)
-    sums = np.zeros((n_outputs, n_players, LANES), np.float32)
+    sums = flat.reshape(n_outputs, n_players, LANES)
     for lane in range(0, n_rows, LANES):
         moved = walks.starts[first]
         for tree in range(first, last):
