@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from tabtta._utils.jit import kernel
-from tabtta._utils.simd import LANES
+from tabtta._utils.simd import LANES, blank_table
 from tabtta._utils.typing import Array
 from tabtta.engines.baked.engine import BakedEngine
 from tabtta.engines.base import TreeEngine
-from tabtta.engines.exact.program import ALWAYS, NEVER, build_program
+from tabtta.engines.exact.engine import ExactEngine
+from tabtta.engines.exact.program import ALWAYS, NEVER
 from tabtta.engines.exact.questions import ask, fill_table
+from tabtta.engines.symmetric.engine import SymmetricEngine
 from tabtta.noise.law import Noise
 from tabtta.trees.flat import Trees
 
@@ -32,11 +34,14 @@ class Routes:
 def routes_of(engine: TreeEngine, noise: Noise) -> Routes:
     if isinstance(engine, BakedEngine):
         return _drawn(engine.feature_map.trees, engine.routes(noise), engine.n_draws)
+    if isinstance(engine, SymmetricEngine):
+        return _symmetric(engine, noise)
+    assert isinstance(engine, ExactEngine)
     return _exact(engine, noise)
 
 
-def _exact(engine: TreeEngine, noise: Noise) -> Routes:
-    trees, program = engine.feature_map.trees, build_program(engine.feature_map)
+def _exact(engine: ExactEngine, noise: Noise) -> Routes:
+    trees, program = engine.feature_map.trees, engine.program
     asked, height = ask(engine.feature_map, program, noise), len(program.questions)
 
     def tables(rows: Any, start: int, stop: int) -> Iterator[tuple[int, int, Array]]:
@@ -54,23 +59,46 @@ def _drawn(trees: Trees, goes_left: Callable[..., Array], n_draws: int) -> Route
     firsts = np.unique(before[:-1] // _SPLITS_AT_ONCE, return_index=True)[1].tolist()
     ranges = list(zip(firsts, [*firsts[1:], trees.n_trees], strict=True))
     parts = [(first, last, splits[before[first] : before[last]]) for first, last in ranges]
-    rows = np.tile(np.array([NEVER, NEVER, ALWAYS], np.int32), (trees.n_nodes, 1))
+    places = np.zeros(trees.n_nodes, int)
     for *_, nodes in parts:
-        rows[nodes, 0] = 2 + np.arange(len(nodes))
+        places[nodes] = np.arange(len(nodes))
 
     def tables(prepared: Any, start: int, stop: int) -> Iterator[tuple[int, int, Array]]:
         for first, last, nodes in parts:
             table = _blank(2 + len(nodes), stop - start)
-            table[ALWAYS] = 1
             for draw in range(n_draws):
                 table[2:, : stop - start] = goes_left(prepared, start, stop, draw, nodes)
                 yield first, last, table
 
-    return Routes(rows, tables, int(rows.max()) + 1, n_draws)
+    return Routes(_certain(places), tables, int(places.max()) + 3, n_draws)
+
+
+def _symmetric(engine: SymmetricEngine, noise: Noise) -> Routes:
+    """All the splits at one depth of a tree share a row."""
+    script = engine.script(noise)
+    n_draws, n_splits = script.asked.shape
+
+    def tables(rows: Any, start: int, stop: int) -> Iterator[tuple[int, int, Array]]:
+        goes_right, table = (
+            engine.goes_right(script, rows, start, stop),
+            _blank(2 + n_splits, stop - start),
+        )
+        for asked in script.asked:
+            table[2:, : stop - start] = goes_right[asked] == 0
+            yield 0, engine.n_trees, table
+
+    return Routes(_certain(engine.split_of), tables, 2 + n_splits + script.height // 4, n_draws)
+
+
+def _certain(places: Array) -> Array:
+    """The rows of splits whose answers do not depend on the path."""
+    return np.column_stack(np.broadcast_arrays(2 + places, NEVER, ALWAYS))
 
 
 def _blank(height: int, n_rows: int) -> Array:
-    return np.zeros((height, -(-n_rows // LANES) * LANES), np.float32)
+    table = blank_table(height, -(-n_rows // LANES) * LANES)
+    table[ALWAYS] = 1
+    return table
 
 
 @kernel
