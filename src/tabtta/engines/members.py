@@ -96,7 +96,7 @@ class MembersEngine(Engine):
             if isinstance(member, MembersEngine):
                 member._check(rows)
             elif isinstance(member, TreeEngine | LinearEngine):
-                check_rows(member.view.steps, self.schema, member.feature_map.column_of, rows)
+                check_rows(member.view.steps, self.schema, member.feature_map.step_columns, rows)
 
     def _run(self, smoothing: Smoothing) -> Run:
         runners = [

@@ -175,7 +175,7 @@ def check_rows(steps: Sequence[Any], schema: Schema, column_of: Array, table: Ta
         shuffled = chunk.stack(1, {j: Change(np.zeros(0), orders[j][None]) for j in moving})
         try:
             before, after = features_of(steps, chunk.native), features_of(steps, shuffled)
-            same = _alike(np.take_along_axis(before, orders[column_of].T, 0), after).all()
+            same = all(_alike(np.take_along_axis(before, orders[column_of].T, 0), after))
         except Exception:  # each library has error classes of its own
             same = False
         if not same:

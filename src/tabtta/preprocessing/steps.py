@@ -230,7 +230,8 @@ def _optimal_binning(step: Any) -> Kind:
 def _holding(step: Any, held: Iterable[tuple[Sequence[Any], Any]]) -> Kind:
     """A step that hands named columns to other steps."""
     levels: dict[Any, Any] = {}
-    binned, plain = [], True
+    binned: list[Any] = []
+    plain = True
     for names, inner in held:
         kind = kind_of(inner)
         levels |= {names[i]: each for i, each in kind.levels(inner).items()}
