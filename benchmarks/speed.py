@@ -4,7 +4,7 @@
 
 DATA is a folder that holds credit/taiwan.parquet; without it, only a generated table is timed.
 Each figure is the peer's time over tabtta's, so above 1 tabtta is the faster. oneDAL comes with
-scikit-learn-intelex. A peer that is not installed is left out.
+scikit-learn-intelex. A peer that is not installed is left out. Fitted models are kept in .cache/.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
 from common import credit_like, duration, memory, race
+from category_encoders import TargetEncoder
 from feature_engine.imputation import MeanMedianImputer
 from lightgbm import LGBMClassifier
 from sklearn.calibration import CalibratedClassifierCV
@@ -86,6 +87,11 @@ CASES = {
     "third-party": Case(
         "LightGBM behind feature_engine", lambda _: make_pipeline(MeanMedianImputer(), lightgbm())
     ),
+    "encoder": Case(
+        "LightGBM behind category_encoders",
+        lambda _: make_pipeline(TargetEncoder(), lightgbm()),
+        labels=True,
+    ),
 }
 
 
@@ -106,8 +112,9 @@ def fitted(model: object, X: pd.DataFrame, y: np.ndarray) -> object:
     return model.fit(X, y)
 
 
-@memory.cache
-def onnx_graph(forest: object) -> bytes:
+@memory.cache(ignore=["forest"])
+def onnx_graph(forest: object, thresholds: list[float]) -> bytes:
+    """The roots' thresholds stand for the forest in the cache, as it is slow to hash."""
     from skl2onnx import to_onnx
 
     example = np.zeros((1, forest.n_features_in_), np.float32)
@@ -117,7 +124,6 @@ def onnx_graph(forest: object) -> bytes:
 def own_predict(model: object, threads: int) -> Callable:
     if isinstance(model, CatBoostClassifier):
         return lambda rows: model.predict_proba(rows, thread_count=threads)
-    # Inside a meta-estimator the boosters follow OpenMP's limit, except for LightGBM.
     members = [each.estimator for each in getattr(model, "calibrated_classifiers_", ())]
     members += model.estimators_ if isinstance(model, VotingClassifier) else []
     for member in members or [model[-1] if hasattr(model, "steps") else model]:
@@ -138,7 +144,8 @@ def other_predict(peer: str, model: object, threads: int) -> Callable | None:
         options.intra_op_num_threads = threads
         # Its threads would otherwise keep spinning while the next call is timed.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        session = onnxruntime.InferenceSession(onnx_graph(model), options)
+        graph = onnx_graph(model, [float(tree.tree_.threshold[0]) for tree in model.estimators_])
+        session = onnxruntime.InferenceSession(graph, options)
         return lambda rows: session.run(None, {"X": np.asarray(rows, np.float32)})[1]
     return None
 

@@ -21,7 +21,7 @@ def kernel(function: F) -> F:
     started from Python instead. There is no fast-math: NaN has a meaning here, and a row must get
     the same bits in a vector lane as alone.
     """
-    options = {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # no writable cache directory

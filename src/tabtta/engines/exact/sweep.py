@@ -17,6 +17,7 @@ from tabtta.engines.exact.questions import Questions, conditional, fill_table
 
 _BATCH = 256
 _ONE = np.float32(1)
+_0 = np.intp(0)  # Numba would compile a kernel again for each literal argument
 # A cube is three levels of splits above eight leaves, and its values never leave the registers. A
 # symmetric one has one chance a level, as in CatBoost's trees. A trunk is three levels above eight
 # cubes. A twig is a split into two leaves, and a fork is any other.
@@ -184,19 +185,19 @@ def sweep_table(
                 p = conditional(get(table, conditions[i, 0]), low, high)
                 put(table, spare + i - counts[batch, 0], p)
             for i in range(counts[batch, 1], counts[batch + 1, 1]):
-                a, b, c = _rows(table, symmetric, i, 0)[:3]
+                a, b, c = _rows(table, symmetric, i, _0)[:3]
                 put(table, symmetric[i, 3], _cube((a, b, b, c, c, c, c), _eight(evens, i)))
             for i in range(counts[batch, 2], counts[batch + 1, 2]):
-                chances = _rows(table, cubes, i, 0) + _rows(table, cubes, i, 4)
+                chances = _rows(table, cubes, i, _0) + _rows(table, cubes, i, _0 + 4)
                 put(table, cubes[i, 7], _cube(chances, _eight(eights, i)))
             for i in range(counts[batch, 3], counts[batch + 1, 3]):
-                chances = _rows(table, trunks, i, 0) + _rows(table, trunks, i, 4)
-                branches = _rows(table, trunks, i, 7) + _rows(table, trunks, i, 11)
+                chances = _rows(table, trunks, i, _0) + _rows(table, trunks, i, _0 + 4)
+                branches = _rows(table, trunks, i, _0 + 7) + _rows(table, trunks, i, _0 + 11)
                 put(table, trunks[i, 15], _cube(chances, branches))
             for i in range(counts[batch, 4], counts[batch + 1, 4]):
                 put(table, twigs[i, 1], mix(get(table, twigs[i, 0]), pairs[i, 0], pairs[i, 1]))
             for i in range(counts[batch, 5], counts[batch + 1, 5]):
-                p, left, right = _rows(table, forks, i, 0)[:3]
+                p, left, right = _rows(table, forks, i, _0)[:3]
                 # Of a child's row and its leaf, one is zero.
                 put(table, forks[i, 3], mix(p, left + sides[i, 0], right + sides[i, 1]))
             for i in range(counts[batch, 6], counts[batch + 1, 6]):
@@ -205,7 +206,7 @@ def sweep_table(
 
 
 @kernel
-def _rows(table: Array, code: Array, i: int, j: Any) -> tuple[Any, ...]:
+def _rows(table: Array, code: Array, i: int, j: np.intp) -> tuple[Any, ...]:
     """The four rows that instruction i names from its j-th number on. Unused ones cost nothing."""
     a, b = get(table, code[i, j]), get(table, code[i, j + 1])
     return a, b, get(table, code[i, j + 2]), get(table, code[i, j + 3])
