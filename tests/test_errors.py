@@ -108,7 +108,7 @@ def test_text_in_a_numeric_column_is_named(engine):
         (lambda: TTAClassifier(MODEL).fit(X, y * 0), ValueError, "one class"),
         (lambda: TTAClassifier(MODEL).predict(X), NotFittedError, "TTAClassifier"),
         (lambda: TTAClassifier(KNeighborsClassifier()).fit(X, y, y + 1), ValueError, "weight"),
-        (lambda: tabtta.wrap(len, sparse.eye_array(50_001)), ValueError, "limit is 50,000"),
+        (lambda: tabtta.wrap(len, sparse.eye(50_001)), ValueError, "limit is 50,000"),
     ],
 )  # fmt: skip
 def test_a_bad_model_or_call_is_explained(call, error, message):

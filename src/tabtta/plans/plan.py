@@ -198,6 +198,8 @@ def _read(state: dict[str, Any], average: Any) -> Plan:
         stored.noise_schema.restored() if stored.noise_schema else schema,
         stored.strengths, stored.scale, stored.category_noise, stored.seed,
     )  # fmt: skip
+    if not stored.outputs.parts:
+        raise ValueError("it has no outputs")
     if (merge := stored.average or average) is None:
         raise ValueError("the average is missing")
     if (stored.leaves is None) != (stored.fallback is None):
