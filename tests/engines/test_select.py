@@ -103,7 +103,7 @@ def test_what_is_asked_for_and_cannot_be_had_is_an_error(model, params, message)
 
 
 @pytest.mark.parametrize("library", ["catboost", "xgboost"])
-def test_categories_that_cannot_be_read_are_sampled(library):
+def test_categories_are_sampled_only_if_they_cannot_be_read(library):
     frame = native().dropna(subset="city")
     frame["city"] = frame["city"].cat.rename_categories({"Bern": "Köln", "Rome": "Zoé"})
     frame["children"] = frame["age"] % 5
@@ -111,7 +111,7 @@ def test_categories_that_cannot_be_read_are_sampled(library):
         kit.Cat(cat_features=["city", "grade", "children"]) if library == "catboost" else kit.Xgb()
     )
     tta = tabtta.wrap(model.fit(frame, target(frame)), frame, **NOISE)
-    assert tta.engine_ == "sampled"
+    assert tta.engine_ == ("exact" if library == "catboost" else "sampled")
     assert np.abs(tta.predict_proba(frame) - model.predict_proba(frame)).mean() < 0.15
     kinds = {change.name: change.kind for change in tta.summary().changed}
     assert kinds["children"] == ("categorical" if library == "catboost" else "numeric")

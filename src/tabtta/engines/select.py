@@ -10,6 +10,7 @@ from tabtta.engines.exact.engine import ExactEngine
 from tabtta.engines.feature_map import FeatureMap
 from tabtta.engines.members import MembersEngine
 from tabtta.engines.sampled import SampledEngine
+from tabtta.engines.symmetric.engine import SymmetricEngine
 from tabtta.models.view import ModelView
 from tabtta.preprocessing.probing import check_rows
 from tabtta.trees.flat import UnsupportedModel
@@ -60,6 +61,11 @@ def _tree_engine(
 ) -> Engine:
     if view.tree_model is None:
         raise UnsupportedModel(view.obstacle)
+    if SymmetricEngine.suits(view, wanted, MAX_EXACT_NODES):
+        engine = SymmetricEngine(view, schema, averaging)
+        if rows is not None:
+            check_rows(view.steps, schema, engine.feature_map.step_columns, rows)
+        return engine
     feature_map, n_nodes = (
         FeatureMap(view.steps, view.tree_model, schema),
         view.tree_model.trees.n_nodes,

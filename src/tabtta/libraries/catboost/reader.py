@@ -81,8 +81,6 @@ class CategoryEncoding(Encoding):
 
 
 def read(estimator: Any) -> TreeModel:
-    if estimator.get_cat_feature_indices():
-        raise UnsupportedModel("CatBoost splits categories by hashed statistics, not by thresholds")
     if estimator.get_text_feature_indices() or estimator.get_embedding_feature_indices():
         raise UnsupportedModel("it has text or embedding features")
     if estimator.get_cat_feature_indices() and _file_size(estimator) > MAX_FILE_BYTES:
