@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
@@ -84,6 +84,29 @@ def test_a_forest_meets_all_its_rivals_for_three_fits_a_fold(monkeypatch):
     assert "recalibrated" not in figures(report).index
     assert max(map(len, str(report).splitlines())) <= 100
     assert "rate of class bad" in report.to_html()
+
+
+def test_a_boosters_gain_is_split_among_shrinkage_noise_and_leaves():
+    X, _ = numbers(400)
+    y = 3 * X[:, 0] + X[:, 1]
+    model = lightgbm.LGBMRegressor(n_estimators=5, num_leaves=6, verbose=-1, n_jobs=1)
+    report = evaluate(model, X, y, cv=KFold(2), tta={"cv": 2})
+    table = report.tables[0]
+    assert all(fold.refitted for fold in table.folds)  # five rounds leave much to fit
+
+    by_hand = {"kept": {"leaves": "keep"}, "leaves": {"alpha": 0, "beta": 0, "leaves": "refit"}}
+    by_hand["leaves"]["shrinkage"] = 0
+    for method, params in by_hand.items():
+        scores = [
+            tabtta.TTARegressor(model, cv=2, **params).fit(X[a], y[a]).score(X[b], y[b])
+            for a, b in KFold(2).split(X)
+        ]
+        assert table.headline(method).value == pytest.approx(np.mean(scores))
+    parts = {part.method: part.folds.gain for part in table.gain_from}
+    assert sum(parts.values()) == pytest.approx(table.headline("tta").gain)
+    assert parts["leaves"] > parts["noise"] + parts["shrinkage"]
+    assert "from leaves" in str(report)
+    assert "leaves refitted, no noise" in report.to_html()
 
 
 def test_a_forest_that_cannot_be_shrunk_still_meets_the_retrained_one():

@@ -32,7 +32,13 @@ from tabtta.evaluation.models import (
 from tabtta.evaluation.outputs import Target
 from tabtta.evaluation.report import Report
 from tabtta.evaluation.report.results import Segment, TableResult
-from tabtta.evaluation.scoring import Predictions, decisions_changed, metrics_of, score_all
+from tabtta.evaluation.scoring import (
+    Predictions,
+    decisions_changed,
+    metrics_of,
+    score_all,
+    split_gain,
+)
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.models.refit import last_step, unfitted_copy
 from tabtta.models.threads import within_threads
@@ -83,7 +89,7 @@ def evaluate(
     positive : label, optional
         The bad outcome, for precision, recall and the charts: by default 1, or the rarer of two.
     rivals : bool
-        Also score shrinkage alone, a retrained forest and the recalibrated model.
+        Also score the parts of TTA alone, a retrained forest and the recalibrated model.
     keep_duplicates_together : bool
         Keep equal rows in one fold. It applies when `cv` is a number and there is no `time`.
     random_state : int
@@ -128,7 +134,7 @@ def evaluate(
     # A search over objectives may give the folds different losses.
     own_loss = results[0].own_loss if len({r.own_loss for r in results}) == 1 else None
     metrics = metrics_of(target, shown_class, own_loss)
-    scores = score_all(pooled, metrics, folds)
+    scores, headline = score_all(pooled, metrics, folds), next(iter(metrics))
     kind = "folds" if time is None else "forward folds"
     settings = {
         **provenance.describe_model(model),
@@ -148,13 +154,14 @@ def evaluate(
         name=str(name),
         kind="cross-validation",
         description=f"{len(rows):,} rows, {rows.X.shape[1]:,} columns, {len(splits)} {kind}",
-        metric=next(iter(metrics)),
+        metric=headline,
         overall=Segment(None, len(pooled.y), scores, decisions_changed(pooled)),
         settings=settings,
         versions=provenance.versions(model),
         folds=tuple(result.choice for result in results),
         notes=notes,
         own_loss=own_loss,
+        gain_from=split_gain(pooled, headline, metrics[headline], folds),
         responses=results[0].responses,
         monotone=results[0].monotone,
         **diagnose(pooled, target, shown_class, folds),

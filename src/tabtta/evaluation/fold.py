@@ -29,6 +29,7 @@ from tabtta.evaluation.scoring import Predictions
 from tabtta.evaluation.splits import Split, Splitter
 from tabtta.evaluation.tuned_lightgbm import TunedLightGBM
 from tabtta.preprocessing import pipelines
+from tabtta.tuning.tuner import NO_CLEAR_GAIN
 
 _STRENGTHS = ("alpha", "beta", "shrinkage")
 
@@ -127,7 +128,7 @@ def _compare(
     if experiment.rivals and is_forest(model):
         if tta.engine_ != "sampled":  # only trees that were read can be shrunk
             can_search = train.time is None or isinstance(params.get("cv"), list)
-            shrunk = tune(alpha=0, beta=0, shrinkage="search" if can_search else 0)
+            shrunk = tune(alpha=0, beta=0, shrinkage="search" if can_search else 0, leaves="keep")
             add_model("shrinkage", shrunk)
         # Out-of-bag rows share their groups and their periods with rows in the bag.
         splits = None if train.groups is None and train.time is None else inner()
@@ -141,6 +142,14 @@ def _compare(
         )
         add_model("retrained", best)
         leaf_size = pipelines.split(best)[1].min_samples_leaf
+    elif experiment.rivals and tta.engine_ != "sampled":
+        summary = tta.summary()
+        kept = tta.apply_to(model) if summary.refitted else tta  # which leaves a refit behind
+        # At the wrapper's own shrinkage, since a search would fit the booster's clones again.
+        add_model("shrinkage", tune(alpha=0, beta=0, shrinkage=kept.shrinkage_, leaves="keep"))
+        if summary.refitted or summary.why_kept == NO_CLEAR_GAIN:
+            add_model("kept", kept)
+            add_model("leaves", tune(alpha=0, beta=0, shrinkage=0, leaves="refit"))
     if experiment.rivals and target.has_losses:
         outputs["recalibrated"] = outputs["plain"]
         if validation := _validation_predictions(tta, model, train, target, inner):

@@ -132,7 +132,7 @@ def _preprocessing(frame: pd.DataFrame, *, scale: bool) -> ColumnTransformer:
     dates = set(date_columns(frame))
     # scikit-learn reads a whole number as a position, whatever the columns are called.
     named = all(isinstance(name, str) for name in frame)
-    columns: dict[str, list[Any]] = {"numbers": [], "categories": [], "nullable": []}
+    columns: dict[str, list[Any]] = {"numbers": [], "categories": [], "nullable": [], "codes": []}
     for position, (name, values) in enumerate(frame.items()):
         if name not in dates:
             columns[_branch(name, values)].append(name if named else position)
@@ -150,15 +150,13 @@ def _preprocessing(frame: pd.DataFrame, *, scale: bool) -> ColumnTransformer:
         ),
         ("categories", encode, columns["categories"]),
     ]
-    if columns["nullable"]:
-        # The encoder takes None and NaN for a level, but fails on pandas' NA.
-        fill = SimpleImputer(
-            missing_values=pd.NA,
-            strategy="constant",
-            fill_value="(missing)",
-            keep_empty_features=True,
-        )
-        branches.append(("nullable", make_pipeline(fill, clone(encode)), columns["nullable"]))
+    # The encoder takes None and NaN for a level, but fails on pandas' NA.
+    for branch, gap in (("nullable", "(missing)"), ("codes", -(2**53))):
+        if columns[branch]:
+            fill = SimpleImputer(
+                missing_values=pd.NA, strategy="constant", fill_value=gap, keep_empty_features=True
+            )
+            branches.append((branch, make_pipeline(fill, clone(encode)), columns[branch]))
     return ColumnTransformer(branches)
 
 
@@ -176,4 +174,6 @@ def _branch(name: object, values: pd.Series) -> str:
     if kind in ("mixed", "mixed-integer"):
         raise ValueError(f"Column {name!r} mixes types; make it all text or all numbers.")
     codes = kind == "categorical" and pd.api.types.is_numeric_dtype(values.cat.categories)
-    return "nullable" if has_na and not codes else "categories"
+    if not has_na or np.asarray(values).dtype != object:
+        return "categories"
+    return "codes" if codes else "nullable"

@@ -156,7 +156,7 @@ def _sweep(names: Sequence[str], variable: Variable, n_points: int, tails: float
             by_rank = np.searchsorted(below / below[-1], shares).clip(0, len(values) - 1)
             if by_rank[0] == by_rank[-1]:  # one value holds nearly every row
                 by_rank[[0, -1]] = 0, len(values) - 1
-            evenly = np.linspace(*values[by_rank[[0, -1]]], n_points // 2)
+            evenly = np.linspace(values[by_rank[0]], values[by_rank[-1]], n_points // 2)
             values = values[np.union1d(by_rank, np.searchsorted(values, evenly))]
         return _Sweep(
             variable.name, tuple(values.tolist()), dict.fromkeys(variable.columns, values)

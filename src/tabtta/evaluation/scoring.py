@@ -64,14 +64,16 @@ class Predictions:
         return cls(y, outputs, weight, clusters, decisions, losses)
 
 
-def estimate(parts: Sequence[Predictions], method: str, metric: Metric) -> Estimate:
-    """The mean over `parts` of a metric and its gain, leaving out parts where it is undefined."""
+def estimate(
+    parts: Sequence[Predictions], method: str, metric: Metric, base: str = "plain"
+) -> Estimate:
+    """The mean over `parts` of a metric and its gain over `base`, where it is defined."""
     values, gains, influences, clusters = [], [], [], []
     for part in parts:
         if not part.weight.any():
             continue
         given = getattr(part, metric.reads)
-        plain, other = (metric.measure(part.y, given[m], part.weight) for m in ("plain", method))
+        plain, other = (metric.measure(part.y, given[m], part.weight) for m in (base, method))
         if plain is not None and other is not None:
             values.append(other.value)
             gains.append(metric.sign * (other.value - plain.value))
@@ -110,6 +112,21 @@ def score_all(
         for method in pooled.outputs
         for name, metric in metrics.items()
         if method in getattr(pooled, metric.reads) and (method != "recalibrated" or name in _LOSSES)
+    )
+
+
+def split_gain(
+    pooled: Predictions, name: str, metric: Metric, folds: Sequence[Predictions]
+) -> tuple[Score, ...]:
+    """What shrinkage, then noise, then refitted leaves add. The parts sum to tuned TTA's gain."""
+    steps = {"shrinkage": "shrinkage", "noise": "tta"}
+    if "kept" in pooled.outputs:
+        steps |= {"noise": "kept", "leaves": "tta"}
+    if "shrinkage" not in pooled.outputs:
+        return ()
+    return tuple(
+        Score(part, name, *(estimate(rows, method, metric, base) for rows in ([pooled], folds)))
+        for (part, method), base in zip(steps.items(), ["plain", *steps.values()], strict=False)
     )
 
 

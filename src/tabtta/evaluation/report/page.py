@@ -15,6 +15,7 @@ from tabtta._utils.text import printable
 from tabtta.evaluation.report import plots, wording
 from tabtta.evaluation.report.results import FoldChoice, TableResult
 from tabtta.evaluation.report.wording import Grid
+from tabtta.metrics import metric_label
 from tabtta.summary import ColumnChange
 
 
@@ -67,15 +68,16 @@ def _strengths(table: TableResult) -> list[_Strength]:
 
 
 def _folds_grid(table: TableResult) -> Grid:
-    header = ["fold", "engine", "tuned on", "columns changed", "shrinkage", "slope"]
-    header += ["gain it expected", "retrained leaf size"]
+    header = ["fold", "engine", "tuned on", "columns changed", "shrinkage", "leaves"]
+    header += ["slope", "gain it expected", "retrained leaf size"]
     rows = []
     for number, fold in enumerate(table.folds, 1):
         expected = wording.number(fold.estimated_gain, "+")
         if fold.estimated_metric is not None:
-            expected += f" {wording.metric_label(fold.estimated_metric)}"
+            expected += f" {metric_label(fold.estimated_metric)}"
         texts = [str(number), fold.engine, fold.tuned_on, f"{len(fold.changed):,}"]
-        texts += [f"{fold.shrinkage:.3g}", f"{fold.spread:.2f}", expected]
+        texts += [f"{fold.shrinkage:.3g}", "refitted" if fold.refitted else "kept"]
+        texts += [f"{fold.spread:.2f}", expected]
         texts.append(wording.ABSENT if fold.leaf_size is None else f"{fold.leaf_size:g}")
         rows.append(texts)
     return Grid.of("What each fold chose, from its training rows alone", header, rows)

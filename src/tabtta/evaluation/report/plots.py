@@ -1,7 +1,7 @@
 """The charts of a report."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,7 @@ COLOURS = {
     "article": charts.ORANGE,
     "tta": charts.BLUE,
     "shrinkage": "#7fbde6",
+    "leaves": "#b07aa1",
     "retrained": charts.GREEN,
 }
 
@@ -88,7 +89,8 @@ def plot_response(response: Response, width: float = 6.4) -> "Figure":
     )
     axes = figure.subplots()
     subject = charts.label(f"{'mean ' * (response.rows > 1)}{response.subject}", 44)
-    plain, tta = ({"color": COLOURS[m], "label": METHODS[m]} for m in ("plain", "tta"))
+    looks: list[Any] = [{"color": COLOURS[m], "label": METHODS[m]} for m in ("plain", "tta")]
+    plain, tta = looks
     if levels:
         at = np.arange(len(levels))
         charts.style(axes, subject, charts.label(response.column), grid="x")

@@ -10,6 +10,8 @@ METHODS = {
     "article": "article's recipe",
     "tta": "tuned TTA",
     "shrinkage": "shrinkage alone",
+    "kept": "leaves kept",
+    "leaves": "leaves refitted, no noise",
     "retrained": "retrained forest",
     "recalibrated": "recalibrated",
 }
@@ -163,6 +165,7 @@ class FoldChoice:
     estimated_metric: str | None
     leaf_size: float | None  # of the retrained forest
     changed: tuple[ColumnChange, ...]
+    refitted: bool  # whether the leaves were
 
     @classmethod
     def of(cls, summary: Summary, leaf_size: float | None = None) -> Self:
@@ -177,6 +180,7 @@ class FoldChoice:
             None if gain is None else gain.metric,
             None if leaf_size is None else float(leaf_size),
             tuple(replace(change, strength=float(change.strength)) for change in summary.changed),
+            summary.refitted,
         )
 
 
@@ -199,6 +203,7 @@ class TableResult:
     summary: Summary | None = None
     notes: list[str] = field(default_factory=list)
     own_loss: str | None = None  # the metric that the model was trained on
+    gain_from: tuple[Score, ...] = ()  # with "shrinkage", "noise" or "leaves" as the method
     positive: str | None = None  # the class of precision, recall and the bad rates
     class_shares: tuple[ObservedShare, ...] = ()
     stability: Stability | None = None

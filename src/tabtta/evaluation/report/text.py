@@ -49,6 +49,8 @@ def _one_table(table: TableResult) -> list[str | Grid]:
     else:
         blocks += [wording.values_grid(table)] if table.folds else []
         blocks.append(wording.gains_grid(table, table.metric))
+    if split := wording.split_sentence(table):
+        blocks.append(split)
     if table.overall.decisions_changed is not None:
         blocks.append(wording.decisions_sentence(table))
     return blocks + list(table.notes)

@@ -185,6 +185,25 @@ def gains_grid(table: TableResult, metric: str) -> Grid:
     return Grid(f"Gain in {score_label(table, metric)} [95% interval]", ["method", *header], rows)
 
 
+def split_grid(table: TableResult) -> Grid:
+    rows = [
+        [Cell(part.method), gain_cell(part.pooled), gain_cell(part.folds)]
+        for part in table.gain_from
+    ]
+    title = f"What each part adds to those above it, in {metric_label(table.metric)} [95% interval]"
+    return Grid(title, ["part", *AVERAGINGS.values()], rows)
+
+
+def split_sentence(table: TableResult) -> str:
+    """Measured over folds, or else as the search estimates it."""
+    parts = {part.method: part.estimate().gain for part in table.gain_from}
+    if table.kind == "tuning" and table.summary and (gain := table.summary.gain):
+        parts = {"shrinkage": gain.from_shrinkage, "noise": gain.from_noise}
+        parts |= {"leaves": gain.from_leaves} if table.summary.refitted else {}
+    told = [f"{_size(table.headline('tta'), x, '+')} from {name}" for name, x in parts.items()]
+    return f"The gain is {', '.join(told[:-1])} and {told[-1]}." if any(parts.values()) else ""
+
+
 def paired_grid(table: TableResult) -> Grid:
     """Every metric of the plain model and of TTA, with the gain."""
     rows = [[Cell(score_label(table, m)), *_pair(table.overall, m)] for m in table.overall.metrics]
