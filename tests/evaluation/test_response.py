@@ -10,7 +10,6 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import tabtta
 from tabtta.evaluation import make_model, response, tuning_report
 from tabtta.evaluation.report import wording
-from tabtta.evaluation.response import plot_response
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(
@@ -41,7 +40,7 @@ def tta():
 @pytest.mark.parametrize("n_rows", [1, 30])
 def test_a_numeric_response_is_the_mean_prediction_at_each_value(tta, n_rows):
     rows = X[20 : 20 + n_rows]
-    found = curves(plot_response(tta, rows, "age", positive="bad"))
+    found = curves(tta.plot_response(rows, "age", positive="bad"))
     for (ages, curve), model in zip(found, (tta.estimator_, tta), strict=True):
         assert len(ages) > 50
         assert max(ages) < 80
@@ -50,7 +49,7 @@ def test_a_numeric_response_is_the_mean_prediction_at_each_value(tta, n_rows):
 
 
 def test_a_categorical_response_has_a_point_for_each_level(tta):
-    figure = plot_response(tta, X[:30], "job")
+    figure = tta.plot_response(X[:30], "job")
     levels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
     assert levels == ["$a^$", "b", "c"]
     expected = [tta.predict_proba(X[:30].assign(job=job))[:, 1].mean() for job in levels]
@@ -58,7 +57,7 @@ def test_a_categorical_response_has_a_point_for_each_level(tta):
 
 
 def test_a_column_without_noise_takes_its_range_from_the_rows(tta):
-    (debts, _), _ = curves(plot_response(tta, X, "debt"))
+    (debts, _), _ = curves(tta.plot_response(X, "debt"))
     assert min(debts) < -1.5 < 1.5 < max(debts)
 
 
@@ -68,7 +67,7 @@ def test_a_column_without_noise_takes_its_range_from_the_rows(tta):
 )
 def test_a_column_that_cannot_be_drawn_is_refused(tta, column, message):
     with pytest.raises(ValueError, match=message):
-        plot_response(tta, X, column)
+        tta.plot_response(X, column)
 
 
 @pytest.mark.parametrize("container", [pd.DataFrame, pl.from_pandas, np.array, sparse.csr_array])
@@ -78,7 +77,7 @@ def test_a_one_hot_group_moves_as_one_column(container, monkeypatch):
     model = Ridge(1e-9).fit(rows, 2 * (X["job"] == "b"))
     tta = tabtta.wrap(model, rows, one_hot={"job": [1, 2, 3]}, **NOISE)
     for column in ("job", 2):
-        plain = curves(plot_response(tta, rows, column))[0][0]
+        plain = curves(tta.plot_response(rows, column))[0][0]
         np.testing.assert_allclose(plain, [0, 2, 0], atol=1e-3)
 
 

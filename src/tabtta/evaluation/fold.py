@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from tabtta._utils.progress import reporting_to
 from tabtta._utils.typing import Array
 from tabtta.article import predict_with_recipe
 from tabtta.columns.data import LabelledData
@@ -107,7 +108,8 @@ def _compare(
     def tune(**changes: Any) -> Any:
         rows = {"sample_weight": train.weight, "groups": train.groups, "rows": "train"}
         settings: dict[str, Any] = rows | params | changes
-        return wrap(model, train.X, train.y, **settings)
+        with reporting_to(lambda _: None):  # progress is counted in folds
+            return wrap(model, train.X, train.y, **settings)
 
     tta = tune()
     outputs: dict[str, Array] = {}
