@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from tabtta._utils.compat import with_signed_indices
 from tabtta._utils.typing import Array
 from tabtta.columns.table import Change, Column, Container, Dtype, Labels, Table, holding, is_double
 
@@ -151,7 +152,7 @@ class ArrowTable(PandasTable):
         def keep(dtype: Any) -> Any:
             return None if pa.types.is_dictionary(dtype) else pd.ArrowDtype(dtype)
 
-        return self.arrow.to_pandas(types_mapper=keep, ignore_metadata=True)
+        return with_signed_indices(self.arrow).to_pandas(types_mapper=keep, ignore_metadata=True)
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:

@@ -84,7 +84,7 @@ def _commonest(table: Table, j: int) -> Any:
         codes, labels = table.factorize(j)
     except (TypeError, NotImplementedError):  # cells such as lists have no hash
         return None
-    label = labels[int(np.bincount(codes[codes >= 0]).argmax())] if labels else None
+    label = labels[int(np.bincount(codes[codes >= 0]).argmax())] if (codes >= 0).any() else None
     return label if is_label(label) else None
 
 
