@@ -104,7 +104,8 @@ def test_a_boosters_gain_is_split_among_shrinkage_noise_and_leaves():
         assert table.headline(method).value == pytest.approx(np.mean(scores))
     parts = {part.method: part.folds.gain for part in table.gain_from}
     assert sum(parts.values()) == pytest.approx(table.headline("tta").gain)
-    assert parts["leaves"] > parts["noise"] + parts["shrinkage"]
+    assert parts["shrinkage"] + parts["noise"] == pytest.approx(table.headline("kept").gain)
+    assert "from noise with calibration" in str(report)
     assert "from leaves" in str(report)
     assert "leaves refitted, no noise" in report.to_html()
 

@@ -187,7 +187,7 @@ def gains_grid(table: TableResult, metric: str) -> Grid:
 
 def split_grid(table: TableResult) -> Grid:
     rows = [
-        [Cell(part.method), gain_cell(part.pooled), gain_cell(part.folds)]
+        [Cell(_part(table, part.method)), gain_cell(part.pooled), gain_cell(part.folds)]
         for part in table.gain_from
     ]
     title = f"What each part adds to those above it, in {metric_label(table.metric)} [95% interval]"
@@ -200,7 +200,10 @@ def split_sentence(table: TableResult) -> str:
     if table.kind == "tuning" and table.summary and (gain := table.summary.gain):
         parts = {"shrinkage": gain.from_shrinkage, "noise": gain.from_noise}
         parts |= {"leaves": gain.from_leaves} if table.summary.refitted else {}
-    told = [f"{_size(table.headline('tta'), x, '+')} from {name}" for name, x in parts.items()]
+    told = [
+        f"{_size(table.headline('tta'), x, '+')} from {_part(table, name)}"
+        for name, x in parts.items()
+    ]
     return f"The gain is {', '.join(told[:-1])} and {told[-1]}." if any(parts.values()) else ""
 
 
@@ -319,6 +322,12 @@ def tally_grid(tables: tuple[TableResult, ...]) -> Grid:
 def _harms_own_loss(table: TableResult) -> bool:
     """Whether the model's own loss is worse, where the headline does not already say so."""
     return table.own_loss != table.metric and (table.own_gain.gain or 0) < 0
+
+
+def _part(table: TableResult, name: str) -> str:
+    """Calibration comes with the noise, and it moves a loss though not a ranking."""
+    is_loss = table.kind != "tuning" and table.metric != "auc"
+    return "noise with calibration" if name == "noise" and is_loss else name
 
 
 def _broken(table: TableResult) -> list[str]:
