@@ -14,7 +14,7 @@ from tabtta.libraries.catboost.reader import CategoryEncoding
 from tabtta.trees.flat import TreeModel
 
 _MOST_SPLITS = 64
-_SPARE_SPLITS = 6  # beyond the number of weights that are fitted
+_SPARE_SPLITS = 2  # beyond the number of weights that are fitted
 
 
 def holds_training_rows(model: TreeModel, X: Any, classes: Array) -> bool:
