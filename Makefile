@@ -27,11 +27,11 @@ lint: .venv/installed-dev
 
 .venv/installed-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
 # These releases have wheels for Python 3.11 and 3.12 only.
 .venv-oldest/installed: pyproject.toml .ci/oldest.txt
 	test -x $(OLD)/python || $(PYTHON) -m venv .venv-oldest
-	$(OLD)/python -m pip install --quiet --no-compile --editable . --requirement .ci/oldest.txt
+	$(OLD)/python -m pip install --quiet --editable . --requirement .ci/oldest.txt
 	touch $@

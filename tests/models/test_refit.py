@@ -9,12 +9,13 @@ from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 from trees.kit import CAT, Cat, Forest, Hist, Light, LightR, Xgb, XgbR
 
+import tabtta
 from tabtta._utils.compat import FrozenEstimator
 from tabtta.libraries import library_of
 from tabtta.models.refit import can_refit, fit_like
@@ -140,3 +141,12 @@ def test_a_model_around_a_frozen_one_cannot_be_refitted():
 
 def test_a_subclass_keeps_to_a_workers_threads():
     assert within_threads(make_pipeline(None, OwnLight(n_jobs=8)), 2)[-1].n_jobs == 2
+
+
+def test_a_cvbooster_is_its_list_of_fold_models():
+    params = {"objective": "binary", "verbose": -1, "num_threads": 1, "early_stopping_round": 2}
+    folds = list(KFold(3).split(X))
+    found = lgb.cv(params, lgb.Dataset(X, y), 40, folds=folds, return_cvbooster=True)["cvbooster"]
+    tta = tabtta.wrap(found, X, alpha=1e-9, beta=0)
+    own = np.mean(found.predict(X, num_iteration=found.best_iteration), axis=0)
+    np.testing.assert_allclose(tta.predict_proba(X)[:, 1], own, atol=1e-6)

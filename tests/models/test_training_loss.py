@@ -119,6 +119,10 @@ def test_even_odds_are_not_taken_for_an_offset(labels, weights):
     assert training_loss(model.fit(X, labels)) == Loss("log_loss")
 
 
+def test_a_target_whose_mean_is_zero_is_not_taken_for_an_offset():
+    assert training_loss(LightR(reg_lambda=9).fit(X, np.sign(y - np.median(y)))) == SQUARED
+
+
 def test_classifiers_and_regressors_of_proportions():
     assert training_loss(Gradient(loss="exponential").fit(X, rare)) == Loss("exponential")
     assert training_loss(XgbR(objective="reg:logistic").fit(X, expit(y))) == SQUARED

@@ -21,6 +21,7 @@ from trees.kit import (
     assert_matches,
 )
 
+import tabtta
 from tabtta.libraries.reading import read_trees
 from tabtta.trees.flat import UnsupportedModel
 
@@ -90,3 +91,12 @@ read_trees(DecisionTreeRegressor().fit([[0], [1]], [0, 1]))
 sys.exit(bool({"lightgbm", "xgboost", "catboost"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_model_in_an_unknown_format_is_sampled_with_the_reason(draw, monkeypatch):
+    X, y = draw()
+    model, own = Xgb().fit(X, y), xgb.Booster.save_raw
+    monkeypatch.setattr(xgb.Booster, "save_raw", lambda *a: own(*a).replace(b"tree_info", b"new"))
+    tta = tabtta.wrap(model, X, y, alpha=0.1, beta=0, shrinkage=0, n_copies=2)
+    assert tta.engine_ == "sampled"
+    assert "this release of XGBoost" in tta.summary().engine_reason

@@ -22,6 +22,8 @@ from tabtta.trees.flat import TreeModel, Trees, UnsupportedModel
 Function = Callable[[Any], Array]  # of a table
 Params = dict[str, Any]
 
+# What comes of asking for a record that another release keeps in another form.
+FORMAT_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 CUSTOM_LOSS = Loss.unknown("it was trained on a custom objective")
 OFFSET_LOSS = Loss.unknown("it was fitted with an offset, which its predictions leave out")
 _PREDICTION_METHODS = (

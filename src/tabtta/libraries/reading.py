@@ -3,6 +3,7 @@
 from typing import Any
 
 from tabtta.libraries import library_of
+from tabtta.libraries.base import FORMAT_ERRORS
 from tabtta.trees.flat import TreeModel, UnsupportedModel
 
 
@@ -15,7 +16,7 @@ def read_trees(estimator: Any) -> TreeModel:
         raise UnsupportedModel(f"{name} is not fitted")
     try:
         return library.read()
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except FORMAT_ERRORS as error:
         raise UnsupportedModel(
             f"this release of {library.title} stores its trees in a form that is not known "
             f"({type(error).__name__}: {error})"

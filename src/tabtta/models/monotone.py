@@ -1,9 +1,11 @@
 """The features in which a model is monotone."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tabtta.libraries import library_of
+from tabtta.libraries.base import FORMAT_ERRORS
 from tabtta.libraries.reading import read_trees
 from tabtta.models.hints import follow_all
 from tabtta.preprocessing.pipelines import split
@@ -17,8 +19,9 @@ def monotone_directions(final: Any, model: TreeModel | None = None) -> dict[int,
     Where it has lost its parameters, these are all the features in which its trees are monotone.
     `model` saves reading them again.
     """
-    if (declared := library_of(final).constraints()) is not None:
-        return declared
+    with suppress(*FORMAT_ERRORS):
+        if (declared := library_of(final).constraints()) is not None:
+            return declared
     try:
         return tree_directions((model or read_trees(final)).trees)
     except UnsupportedModel:

@@ -85,7 +85,9 @@ def can_refit(model: Any) -> bool:
     if not library_of(model).can_refit():
         return False
     parts = [model, *model.get_params().values()] if hasattr(model, "get_params") else []
-    return not any(map(_keeps_a_fitted_model, parts))
+    if any(map(_keeps_a_fitted_model, parts)):
+        return False
+    return all(can_refit(inner) for inner, _ in inner_models(split(model)[1]))
 
 
 def _keeps_a_fitted_model(part: Any) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 from tabtta._utils.typing import Array
 from tabtta.libraries import library_of
+from tabtta.libraries.base import FORMAT_ERRORS, Adapter
 from tabtta.losses import Loss
 from tabtta.models.structure import inner_models
 from tabtta.preprocessing.pipelines import split
@@ -18,7 +19,7 @@ def training_loss(model: Any) -> Loss:
     library = library_of(final)
     stacked = getattr(final, "final_estimator_", None)
     inner = [each for each, _ in inner_models(final)] if stacked is None else [stacked]
-    losses = [training_loss(each) for each in inner] or [library.loss()]
+    losses = [training_loss(each) for each in inner] or [_own_loss(library)]
     if unknown := [loss for loss in losses if not loss.is_known]:
         return unknown[0]
     first, agree = losses[0], len(set(losses)) == 1
@@ -29,6 +30,13 @@ def training_loss(model: Any) -> Loss:
     if {loss.name for loss in losses} == {"huber"} and not agree:  # each bends at its own scale
         return Loss("huber")
     return first if agree else Loss.unknown("its members were trained on different losses")
+
+
+def _own_loss(library: Adapter) -> Loss:
+    try:
+        return library.loss()
+    except FORMAT_ERRORS as error:
+        return Loss.unknown(f"its record of its objective is in a form that is not known ({error})")
 
 
 def class_weights(final: Any, y: Array) -> Array | None:

@@ -200,12 +200,14 @@ class LightGBM(Adapter):
 
         A constant of exactly zero is not added either, so that must be ruled out.
         """
-        if not self._starts_at_average or float((tree := self._first_round[0])["shrinkage"]) == 1:
+        if not self._starts_at_average or any(t["shrinkage"] == "1" for t in self._first_round):
             return False
+        tree = self._first_round[0]
         if loss in ("quantile", "mape"):  # a median of zero is common, and leaves no other trace
             return False
         values, weights = (numbers(tree, name, float) for name in ("leaf_value", "leaf_weight"))
-        step = abs(np.average(values, weights=weights)) / float(tree["shrinkage"])
+        damped = weights + float(self._settings.get("lambda_l2", 0))
+        step = abs(np.average(values, weights=damped)) / float(tree["shrinkage"])
         if loss != "log_loss" or len(self._first_round) > 1:
             return bool(step > 1e-12 * np.abs(values).max())
         # At even odds a row has a curvature of a quarter, and only bagging moves the root.
