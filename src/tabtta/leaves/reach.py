@@ -87,11 +87,12 @@ def _totals(
     table holds the questions, then the stack, and last the block's own part of `by_row`.
     """
     stack, given, n_rows = len(asked.questions), len(table) - len(by_row), by_row.shape[1]
-    for first in range(0, n_rows, _WIDTH):
-        n = min(_WIDTH, n_rows - first)
+    width = table.shape[1]
+    for first in range(0, n_rows, width):
+        n = min(width, n_rows - first)
         fill_table(asked, features, bins, first, n, table)
         for k in range(len(by_row)):
-            for i in range(_WIDTH):
+            for i in range(width):
                 table[given + k, i] = by_row[k, first + i] if i < n else _ZERO
         for k in range(out.shape[1]):
             for tree in range(len(output)):
