@@ -17,7 +17,8 @@ from tabtta.engines.exact.questions import Questions, ask, conditional, fill_tab
 from tabtta.engines.rows import Rows
 from tabtta.noise.law import Noise
 
-_WIDTH = 4 * LANES  # rows in a block, over which the sum of a leaf's lanes is spread
+# A wide block shares the cost of summing a leaf's lanes, as long as its table stays in cache.
+_MOST_VECTORS, _TABLE_BYTES = 8, 1 << 23
 _NARROWER = 0.95
 # A smaller chance is mostly rounding.
 _LEAST = np.float32(1e-6)
@@ -41,11 +42,12 @@ class Reach:
     def totals(self, by_row: Array, pieces: Sequence[Rows]) -> Array:
         """``Wᵀ by_row``, from (rows, outputs) to the shape of `Trees.value`."""
         program, trees = self._program, self._trees
-        starts = np.cumsum([0, *map(len, pieces)])
+        starts, height = np.cumsum([0, *map(len, pieces)]), self._height + by_row.shape[1]
+        width = LANES * max(1, min(_MOST_VECTORS, _TABLE_BYTES // (4 * LANES * height)))
 
         def of_piece(i: int) -> Array:
             own = np.ascontiguousarray(by_row[starts[i] : starts[i + 1]].T, np.float32)
-            out, table = np.zeros(trees.value.shape), blank_table(self._height + len(own), _WIDTH)
+            out, table = np.zeros(trees.value.shape), blank_table(height, width)
             _totals(self._asked, pieces[i].features, pieces[i].bins, own, program.steps,
                     program.step_offsets, trees.output, table, out)  # fmt: skip
             return out
