@@ -96,6 +96,10 @@ def test_text_fits_100_columns_without_breaking_an_interval(found):
     assert "-0.0020 [-0.0070, +0.0030]" in str(found)
 
 
+def test_a_crowded_table_splits_no_word():
+    assert "recalibrated" in str(report()).split("Gain in")[0]
+
+
 def test_the_chart_is_sorted_by_gain():
     axes = many().plot().axes[0]
     assert [label.get_text()[0] for label in axes.get_yticklabels()] == ["b", "c", "a"]

@@ -1,6 +1,7 @@
 """A report as plain text."""
 
 from io import StringIO
+from textwrap import wrap
 
 from rich import box
 from rich.console import Console
@@ -64,7 +65,9 @@ def _table(grid: Grid) -> Table:
     table = Table(box=_RULE, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     table.add_column(_text(grid.header[0]), max_width=_NAME_WIDTH, overflow="fold")
     for title in grid.header[1:]:
-        table.add_column(_text(title), justify="right", overflow="fold")
+        # Left to itself, Rich squeezes a crowded table's columns alike, and splits a long word.
+        lines = wrap(title, 9, break_long_words=False) if len(grid.header) > 6 else [title]
+        table.add_column(Text("\n").join(map(_text, lines)), justify="right", overflow="fold")
     for row in grid.rows:
         table.add_row(*(_text(cell.text) for cell in row))
     return table
