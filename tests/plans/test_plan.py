@@ -26,6 +26,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 from trees import kit
 
 import tabtta
@@ -104,6 +105,21 @@ def test_a_version_1_plan_keeps_its_predictions(name):
     pinned = {each: rows.pop(f"pinned_{each}") for each in ("function", "lightgbm")}
     assert tta.engine_ == ("sampled" if name == "function" else "exact")
     np.testing.assert_allclose(tta.predict_proba(rows)[:, 1], pinned[name], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["tree-plan-v1.json", "tree-plan-v2.json", "wrapper-v1.pickle"])
+def test_a_stored_calibration_keeps_its_predictions(name):
+    X, y = noisy(0, 200)
+    if name.endswith(".json"):
+        tree = DecisionTreeClassifier(min_samples_leaf=3, random_state=0).fit(X[:, :1], y)
+        tta, rows = tabtta.load(FIXTURES / name, tree), X[:20, :1]
+    else:
+        pytest.importorskip("sklearn.frozen")  # which the pickle names
+        tta, rows = pickle.loads((FIXTURES / name).read_bytes()), X[:20]
+        assert clone(tta).get_params()["leaves"] == "auto"
+    assert tta.summary().spread != 1
+    pinned = json.loads((FIXTURES / "pinned.json").read_text())[name]
+    np.testing.assert_allclose(tta.predict_proba(rows)[:, 1], pinned, atol=1e-7)
 
 
 def test_a_plan_refuses_another_model(path):

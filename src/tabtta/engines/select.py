@@ -16,8 +16,8 @@ from tabtta.preprocessing.probing import check_rows
 from tabtta.trees.flat import UnsupportedModel
 
 Wanted = EngineName | Literal["auto"]
-# The exact engine visits every node for every row; past this, sampling is faster.
-MAX_EXACT_NODES = 500_000
+# A sweep costs by the node and sampling by the tree, so many trees may have more nodes in all.
+MAX_EXACT_NODES, _NODES_A_TREE, _MOST_NODES = 500_000, 10_000, 4_000_000
 
 
 def select_engine(
@@ -61,18 +61,15 @@ def _tree_engine(
 ) -> Engine:
     if view.tree_model is None:
         raise UnsupportedModel(view.obstacle)
+    trees = view.tree_model.trees
+    most = min(_MOST_NODES, max(MAX_EXACT_NODES, _NODES_A_TREE * trees.n_trees))
     if SymmetricEngine.suits(view, wanted, MAX_EXACT_NODES):
         engine = SymmetricEngine(view, schema, averaging)
-        if rows is not None:
-            check_rows(view.steps, schema, engine.feature_map.step_columns, rows)
+        _check_steps(view, engine.feature_map, rows)
         return engine
-    feature_map, n_nodes = (
-        FeatureMap(view.steps, view.tree_model, schema),
-        view.tree_model.trees.n_nodes,
-    )
-    if rows is not None:
-        check_rows(view.steps, schema, feature_map.column_of, rows)
-    obstacle = f"its {n_nodes:,} nodes are too many to sweep for every row"
+    feature_map = FeatureMap(view.steps, view.tree_model, schema)
+    _check_steps(view, feature_map, rows)
+    obstacle = f"its {trees.n_nodes:,} nodes are too many to sweep for every row"
     if wanted == "baked" or (wanted == "auto" and BakedEngine.suits(view)):
         try:
             return BakedEngine(view, feature_map, averaging)
@@ -80,6 +77,11 @@ def _tree_engine(
             if wanted == "baked":
                 raise
             obstacle = str(found)
-    if wanted == "auto" and n_nodes > MAX_EXACT_NODES:
+    if wanted == "auto" and trees.n_nodes > most:
         raise UnsupportedModel(obstacle)
     return ExactEngine(view, feature_map, averaging)
+
+
+def _check_steps(view: ModelView, feature_map: FeatureMap, rows: Table | None) -> None:
+    if rows is not None:
+        check_rows(view.steps, feature_map.schema, feature_map.step_columns, rows)

@@ -84,7 +84,7 @@ class Judge:
         return float(after / before - 1) if before else 0.0
 
     def harms(self, output: ValidationOutput) -> bool:
-        """Whether this calibrated output is worse than the plain model, or moves its cut-offs."""
+        """Whether this calibrated output is worse than the model's, or moves a cut-off or sign."""
         objective = self.objective
         gains = objective.shown(output) - objective.shown(self.plain)
         if not gains.mean() >= 0:
@@ -93,6 +93,12 @@ class Judge:
             is_clear = gains.mean() > 2 * standard_error(gains)
             if self.loss_change(output) > TOLERANCE * is_clear:
                 return True
+        if not objective.classify:
+            before, after = (
+                objective.outputs.respond(x.raw, "value") for x in (self.plain, output)
+            )
+            never_negative = np.minimum(before, objective.y).min(axis=0) >= 0
+            return bool((after.min(axis=0) < -1e-6 * after.std(axis=0))[never_negative].any())
         return self._keeps_cutoffs and self._moves_cutoffs(output)
 
     def _moves_cutoffs(self, output: ValidationOutput) -> bool:

@@ -56,7 +56,8 @@ class Cloner:
             view = view_of(clone, engine.view.outputs, engine.view.sample)
             if not parts and known is not None:
                 self._require_alike(view, train, test)
-            like = select_engine(view, engine.schema, self.wanted, engine.averaging)
+            wanted: Wanted = "sampled" if engine.name == "sampled" else self.wanted
+            like = select_engine(view, engine.schema, wanted, engine.averaging)
             if like.can_shrink != engine.can_shrink:
                 raise NoValidationRows("copies of the model cannot be read as the model is")
             parts.append(Part(like, self._some(test, limit), train))
