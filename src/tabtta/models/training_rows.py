@@ -10,6 +10,7 @@ from tabtta._utils.compat import forest_bag, forest_miscount
 from tabtta._utils.typing import Array
 from tabtta.libraries import library_of
 from tabtta.libraries.base import Adapter
+from tabtta.libraries.catboost.evidence import holds_training_rows
 from tabtta.libraries.reading import read_trees
 from tabtta.models.structure import inner_models
 from tabtta.preprocessing.pipelines import is_pipeline, is_sampler, unwrap
@@ -55,8 +56,7 @@ def trained_on(estimator: Any, X: Any, y: Any, model: TreeModel | None = None) -
     try:
         model = model or read_trees(estimator)
         if model.inputs is not None:
-            # CatBoost counted its leaves' rows under other statistics than it predicts with.
-            return None
+            return holds_training_rows(model, X, _classes(y, len(X))) or None
         features = model.encode(X)
     except (UnsupportedModel, ValueError):
         return None

@@ -1,5 +1,6 @@
 """From fitted models and rows to a plan: schema, engine, search and summary."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -161,6 +162,10 @@ def on_one_engine(
     views = [view_of(model, outputs, sample) for model in models]
     engines = [select_engine(views[0], schema, wanted, averaging, rows)]
     engines += [select_engine(v, schema, wanted, engines[0].averaging, rows) for v in views[1:]]
+    if {engine.name for engine in engines} == {"exact", "baked"} and not views[0].is_forest:
+        # Only some of these CatBoost models combine columns.
+        with suppress(ValueError):
+            return on_one_engine(models, outputs, schema, sample, "baked", averaging, rows)
     if len({engine.name for engine in engines}) > 1:
         engines = [select_engine(view, schema, "sampled", averaging) for view in views]
         engines[0].reason = "the fold models have no other engine in common"
