@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import tabtta
-from tabtta.cli import main
+from tabtta.cli import main, terminal
 
 FEATURES = ["income", "age", "branch", "job"]
 
@@ -27,6 +27,7 @@ class Outcome:
 def command(capfd, tmp_path, monkeypatch):
     """Run a command line in the test's folder, expecting success."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LINES", np.inf)  # a slow machine says no more
 
     def run(line, *, fails=False):
         capfd.readouterr()

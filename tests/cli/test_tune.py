@@ -4,11 +4,12 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import tabtta
+from tabtta.cli import terminal
 from tabtta.io.model_files import load_model
 from tabtta.libraries import library_of
 
@@ -78,6 +79,29 @@ def test_calibrate_is_the_librarys(command, loans, flag, value):
     asked, default = (tabtta.wrap(model, X, y, rows="holdout", calibrate=c) for c in (value, True))
     np.testing.assert_allclose(found, asked.predict_proba(X))
     assert not np.allclose(found, default.predict_proba(X))
+
+
+def test_a_long_tuning_says_what_it_is_doing(command, loans, monkeypatch):
+    joblib.dump(LogisticRegression().fit(loans[["age"]], loans["status"]), "m.pkl")
+    line = "tune m.pkl loans.csv --target status --rows holdout -o p.json --jobs 1"
+    assert "tuning on" not in command(line).err
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LINES", 0)
+    assert "tuning on loans.csv: searching" in command(line).err
+
+
+def test_leaves_are_kept_or_refitted_as_asked(command, loans):
+    X, y = loans[["age"]], loans["status"]
+    model = GradientBoostingClassifier(n_estimators=4, max_depth=2, random_state=0).fit(X, y)
+    joblib.dump(model, "m.pkl")
+    flags = "--alpha 0.3 --beta 0 --rows train --folds 2 --jobs 1"
+    params = {"alpha": 0.3, "beta": 0, "rows": "train", "cv": 2}
+    found = []
+    for leaves in ("keep", "refit"):
+        command(f"tune m.pkl loans.csv --target status {flags} --leaves {leaves} -o p.json")
+        found.append(tabtta.load("p.json", model).predict_proba(X))
+        expected = tabtta.wrap(model, X, y, leaves=leaves, **params).predict_proba(X)
+        np.testing.assert_allclose(found[-1], expected)
+    assert not np.allclose(*found)
 
 
 def test_excluded_columns_and_special_codes_stay_as_they_are(command, loans, forest):

@@ -75,6 +75,10 @@ SkipUnlabelled = Annotated[
 Alpha = Annotated[Any, _strength_option("The strength of numeric noise.")]
 Beta = Annotated[Any, _strength_option("The chance that a category is redrawn.")]
 Shrinkage = Annotated[Any, _strength_option("The shrinkage of tree models; 0 turns it off.")]
+Leaves = Annotated[
+    Literal["auto", "keep", "refit"],
+    Option(help="Whether a booster's leaf values are fitted again under the noise."),
+]
 Calibrate = Annotated[
     Literal["scores", "labels", "none"],
     Option(help="Match the plain model's scores, which keeps cut-offs, or fit the labels."),

@@ -25,6 +25,7 @@ class Noise(Flags):
     alpha: float | str = "auto"
     beta: float | str = "auto"
     shrinkage: float | str = "auto"
+    leaves: str = "auto"
     calibrate: str = "scores"
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -54,12 +55,10 @@ def noise_params(
         "exclude": [spelling[name] for name in excluded if name in spelling],
         "special_values": special,
     }
-    strengths = {"alpha": noise.alpha, "beta": noise.beta, "shrinkage": noise.shrinkage}
-    return (
-        {name: value for name, value in strengths.items() if value != "auto"}
-        | {name: value for name, value in given.items() if value}
-        | _CALIBRATE[noise.calibrate]
-    )
+    searched = {name: getattr(noise, name) for name in ("alpha", "beta", "shrinkage", "leaves")}
+    fixed = {name: value for name, value in searched.items() if value != "auto"}
+    named = {name: value for name, value in given.items() if value}
+    return fixed | named | _CALIBRATE[noise.calibrate]
 
 
 def _code(text: str, values: "pd.Series") -> str | float:

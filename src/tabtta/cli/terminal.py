@@ -2,13 +2,17 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 
+from tabtta._utils.progress import reporting_to
 from tabtta._utils.text import printable
 
 _LONGEST_MESSAGE = 700
+_SECONDS_BETWEEN_LINES = 10
 
 
 def tell(message: str) -> None:
@@ -39,22 +43,44 @@ def progress(
         )
         return
 
+    with _bar(title) as update:
+        yield lambda done, total: update(completed=done, total=total, count=f"{done:,} {unit}")
+
+
+@contextmanager
+def stages(title: str) -> Iterator[None]:
+    """Show what a search is doing. Off a terminal a long one prints a line now and then."""
+    if sys.stderr.isatty():
+        with _bar(title) as update, reporting_to(lambda stage: update(count=stage)):
+            yield
+        return
+    last = time.monotonic()
+
+    def log(stage: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            tell(f"{title}: {stage}")
+            last = time.monotonic()
+
+    with reporting_to(log):
+        yield
+
+
+@contextmanager
+def _bar(title: str) -> Iterator[Callable[..., None]]:
     from rich import progress as bars
     from rich.console import Console
 
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.TextColumn("{task.fields[count]}"),
+        bars.TextColumn("{task.fields[count]}", markup=False),
         bars.TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
     ) as bar:
-        task = bar.add_task(_one_line(title), total=None, count="")
-        yield lambda done, total: bar.update(
-            task, completed=done, total=total, count=f"{done:,} {unit}"
-        )
+        yield partial(bar.update, bar.add_task(_one_line(title), total=None, count=""))
 
 
 def _one_line(message: str) -> str:

@@ -74,7 +74,7 @@ def run(
         note(f"the model uses {listing(ids)}, which differs in every row like an id")
     with (
         terminal.quiet_models(),
-        terminal.progress(f"tuning on {table.name}", ""),
+        terminal.stages(f"tuning on {table.name}"),
         locating_errors(table, X, rows.numbers),
     ):
         if export:
@@ -93,7 +93,7 @@ def run(
         if export:
             draws = None if params["n_draws"] == "auto" else params["n_draws"]
             sample = X.sample(min(len(X), _GAP_ROWS), random_state=0)
-            with terminal.quiet_models(), terminal.progress(f"exporting {export.name}", ""):
+            with terminal.quiet_models(), terminal.stages(f"exporting {export.name}"):
                 exported, figures = tta.export(draws, X=sample, return_report=True)
                 save_model(exported, export)
             size = export.stat().st_size
