@@ -198,6 +198,10 @@ def test_any_other_step_is_sampled_for_its_true_reason(function, reason):
     assert reason in tta.summary().engine_reason
 
 
+def test_cells_for_which_a_step_drops_the_row_count_as_refused():
+    assert wrapped(fitted(Own(lambda X: X.dropna(subset="income")))).engine_ == "exact"
+
+
 def test_a_rule_that_only_one_real_row_meets_is_found_and_remembered(tmp_path):
     row = X.dropna().iloc[7]
     one = changed(lambda X: (X.debt == row.debt) & (X.age == row.age) & (X.branch == row.branch))

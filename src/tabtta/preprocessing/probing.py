@@ -189,9 +189,11 @@ def features_of(steps: Sequence[Any], rows: Any) -> Array:
     """The steps' output as float64. A label becomes a number that only equal labels share."""
     with warnings.catch_warnings(action="ignore"):
         output = transform(steps, rows)
+    table = as_table(output)
+    if len(table) != rows.shape[0]:
+        raise ValueError(f"it gives {len(table)} rows for {rows.shape[0]}")
     if sparse.issparse(output):
         return dense(output)
-    table = as_table(output)
     numeric = np.array([c.dtype in ("float", "integer", "boolean") for c in table.columns()])
     features = np.empty(table.shape[::-1])
     if numeric.any():

@@ -186,7 +186,7 @@ def _probed(
     """Another library's step, from the levels and the binned inputs that it lists by name."""
     places = {name: i for i, name in enumerate(names_taken(step) or ())}
     found = {
-        places[str(name)]: [level for level in listed(pd.Index(list(each))) if not pd.isna(level)]
+        places[str(name)]: listed(pd.Index([level for level in each if not pd.isna(level)]))
         for name, each in levels.items()
         if str(name) in places
     }
