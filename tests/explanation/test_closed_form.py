@@ -58,6 +58,8 @@ def brute_force(tta, row, n_copies=8000):
     (engine,) = tta._predictor.engines()
     model, groups = engine.view.tree_model, Groups(tta.schema_)
     trees, n = model.trees, len(groups)
+    twins = [groups.names.index(name) for name in ("age", "age_again")]
+    player = np.where(groups.of_column == twins[1], twins[0], groups.of_column)
     features = model.encode(transform(engine.view.steps, tta.augment(row, n_copies)))
     value = engine.leaf_values(tta._predictor.plan.smoothing)
     known = np.arange(2**n)[:, None] >> np.arange(n) & 1 == 1
@@ -68,7 +70,7 @@ def brute_force(tta, row, n_copies=8000):
             weight = np.where(known, passes.mean(axis=1), shares).prod(axis=1)
             game[:, place : place + value.shape[1]] += weight[:, None] * value[node]
             return
-        x, j = features[:, f], groups.of_column[engine.feature_map.column_of[f]]
+        x, j = features[:, f], player[engine.feature_map.column_of[f]]
         left = x <= trees.threshold[node]
         if trees.category_set[node] >= 0:
             left = trees.sets[trees.category_set[node]][
@@ -88,7 +90,12 @@ def brute_force(tta, row, n_copies=8000):
         without = np.flatnonzero(~known[:, j])
         weight = [1 / (n * comb(n - 1, size)) for size in known[without].sum(axis=1)]
         values.append(weight @ (game[without | 1 << j] - game[without]))
-    return np.squeeze(values), game[0].squeeze()
+    # The two equal columns are one player, and those that the trees use share its value.
+    values, used = np.squeeze(values), trees.feature[trees.feature >= 0]
+    used = np.intersect1d(twins, groups.of_column[engine.feature_map.column_of[used]])
+    whole, values[twins[0]] = values[twins[0]].copy(), 0
+    values[used] = whole / max(1, len(used))
+    return values, game[0].squeeze()
 
 
 def assert_is_brute_force(tta, rows):
@@ -235,10 +242,10 @@ def test_a_feature_made_from_a_fixed_column_is_never_put_down_to_another(columns
 def test_a_one_hot_group_is_one_column_under_a_name_of_its_own():
     model, X, _ = tree_case("forest")
     names = tabtta.wrap(model, X, **NOISE).explain(X[:1]).feature_names
-    assert names == ["amount", "ratio", "age", "late", "home", "flag", "job"]
+    assert names == ["amount", "ratio", "age", "late", "age_again", "home", "flag", "job"]
     assert tabtta.wrap(model, X, exclude=HOME, **NOISE).explain(X[:1]).feature_names == names
     names = tabtta.wrap(model, X, one_hot={"flag": HOME}, **NOISE).explain(X[:1]).feature_names
-    assert names[4:6] == [" / ".join(HOME), "flag"]
+    assert names[5:7] == [" / ".join(HOME), "flag"]
 
 
 def test_explaining_leaves_a_wrapper_picklable_and_free_to_go():

@@ -10,13 +10,14 @@ from tabtta._utils.typing import Array
 from tabtta.calibration.maps import Line
 from tabtta.columns.table import Table, as_table
 from tabtta.engines.base import Engine, TreeEngine
+from tabtta.engines.feature_map import FeatureMap
 from tabtta.engines.members import MembersEngine
 from tabtta.engines.smoothing import Smoothing
 from tabtta.explanation.routes import routes_of
 from tabtta.explanation.shapley import add_values, lay_out
 from tabtta.models.outputs import Outputs
 from tabtta.models.structure import meta_name, reads_its_input
-from tabtta.trees.flat import UnsupportedModel
+from tabtta.trees.flat import TreeModel, UnsupportedModel
 
 _TABLE_BYTES = 1 << 23
 _MOST_VECTORS = 7  # odd, so that a table's rows do not fall on the same lines of the cache
@@ -77,17 +78,13 @@ class _Trees(ClosedForm):
         self._routes = routes = routes_of(engine, smoothing.noise)
         self._block = LANES * min(_MOST_VECTORS, _TABLE_BYTES // (4 * LANES * routes.height) | 1)
 
-        # A statistic of several groups together is a player of its own, as it is for CatBoost.
-        groups = group_of[engine.feature_map.column_of].tolist()  # input columns come first
         players = {frozenset([group]): group for group in range(n_groups)}
-        if model.inputs is not None:
-            combined = [frozenset(groups[j] for j in columns) for columns in model.inputs]
-            groups = [players.setdefault(each, len(players)) for each in combined]
+        by_feature = _groups_by_feature(engine.feature_map, model, group_of)
+        player_of = np.array([players.setdefault(each, len(players)) for each in by_feature])
         self._shared = [sorted(each) for each in players][n_groups:]
-        sets, features = list(players), np.unique(model.trees.feature).tolist()
-        self.used = {group for f in features if f >= 0 for group in sets[groups[f]]}
+        self.used = {g for f in np.unique(model.trees.feature) if f >= 0 for g in by_feature[f]}
         value = engine.leaf_values(smoothing)
-        self._walks, self._base = lay_out(model.trees, value, np.array(groups), routes.rows)
+        self._walks, self._base = lay_out(model.trees, value, player_of, routes.rows)
         if self._shared:
             self.chunk_rows = min(
                 self.chunk_rows, max(256, _TABLE_BYTES // (4 * len(players) * len(self._base)))
@@ -108,6 +105,26 @@ class _Trees(ClosedForm):
         for player, groups in enumerate(self._shared, n_groups):
             values[:, groups] += values[:, player, None] / len(groups)
         return values[:, :n_groups] / routes.n_draws, self._base
+
+
+def _groups_by_feature(
+    feature_map: FeatureMap, model: TreeModel, group_of: Array
+) -> list[frozenset[int]]:
+    """Several groups that act only together are one player, and share its value equally.
+
+    That is so for equal columns, which take one draw, and for CatBoost's combinations.
+    """
+    groups = group_of[feature_map.column_of]  # the input columns come first
+    tied = {group: frozenset([group]) for group in groups.tolist()}
+    for v, variable in enumerate(feature_map.schema.variables):
+        if len(variable.columns) > 1:
+            used = np.unique(groups[feature_map.variable_of == v]).tolist()
+            together = frozenset(each for group in used for each in tied[group])
+            tied |= dict.fromkeys(together, together)
+    own = [tied[group] for group in groups.tolist()]
+    if model.inputs is None:
+        return own
+    return [frozenset(group for j in columns for group in own[j]) for columns in model.inputs]
 
 
 class _Members(ClosedForm):

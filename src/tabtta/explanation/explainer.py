@@ -28,7 +28,8 @@ def explain(predictor: Predictor, table: Table, n_threads: int | None) -> Explan
     if (explainer := _READY.get(predictor)) is None:
         explainer = _READY[predictor] = _Explainer(predictor)
     groups, outputs = explainer.groups, predictor.outputs
-    values, base, start = np.empty(0), np.empty(0), 0
+    values: Array = np.empty(0)
+    base, start = values, 0
     for chunk in chunks(table, explainer.chunk_rows):
         found, expected = explainer(predictor, chunk, n_threads)
         if not start:

@@ -1,4 +1,4 @@
-"""The columns of an explanation: the raw ones, with those that only move together taken as one."""
+"""The columns of an explanation: the raw ones, with each one-hot group taken as one."""
 
 from collections import Counter
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tabtta._utils.typing import Array
-from tabtta.columns.schema import Schema
+from tabtta.columns.schema import Dummies, Schema
 from tabtta.columns.table import Table
 
 UNTRACED = "(columns that noise leaves fixed)"
@@ -15,8 +15,9 @@ UNTRACED = "(columns that noise leaves fixed)"
 class Groups:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        tied = [(variable.name, variable.columns) for variable in schema.variables]
+        tied = [(v.name, v.columns) for v in schema.variables if isinstance(v, Dummies)]
         tied += schema.fixed_groups
+        found: dict[int, tuple[str, tuple[int, ...]]]
         found = {j: (name, (j,)) for j, name in enumerate(schema.names)}
         found |= {j: each for each in tied if len(each[1]) > 1 for j in each[1]}
         places = {each: place for place, each in enumerate(dict.fromkeys(found.values()))}

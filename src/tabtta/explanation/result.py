@@ -141,7 +141,7 @@ class Explanation:
 
 def import_shap(purpose: str) -> ModuleType:
     try:
-        import shap
+        import shap  # type: ignore[import-untyped]
     except ImportError as error:
         raise ImportError(f'{purpose}. Install it with: pip install "tabtta[explain]"') from error
     module: ModuleType = shap

@@ -170,7 +170,7 @@ def _place(keys: Array, bits: np.uint64, first: np.uint64, second: np.uint64, en
 
 
 @kernel
-def mix(key: np.uint64, element: int) -> np.uint64:
+def mix(key: np.uint64, element: int | np.int64) -> np.uint64:
     """The key after one more element: a bit, or a level's hash with its sign extended."""
     return np.uint64(_MULTIPLIER * (key + _MULTIPLIER * np.uint64(np.int64(element))))
 
