@@ -78,6 +78,7 @@ def test_fold_models_that_learn_nothing_by_heart_pass_with_their_splits():
 
 def test_lightgbms_own_cross_validation_gives_fold_models():
     splits, params = list(KFold(3).split(X)), {"objective": "binary", "verbose": -1, "eta": 0.5}
+    params["num_threads"] = 1
     folds = lgb.cv(params, lgb.Dataset(X, y), 20, folds=splits, return_cvbooster=True)["cvbooster"]
     tta = wrap(folds, X, y, cv=splits)
     assert tta.summary().tuned_on == "600 out-of-fold rows"

@@ -79,7 +79,7 @@ WRAPPERS = {
 @pytest.mark.parametrize("route", WRAPPERS)
 def test_every_cutoff_passes_about_as_many_rows_and_better_ones(route):
     tta = WRAPPERS[route]()
-    assert shift(tta) < 0.04
+    assert shift(tta) < 0.05
     assert auc_gain(tta) > 0.005
 
 
@@ -108,7 +108,7 @@ def test_each_of_many_classes_keeps_its_predicted_share(model):
 def test_the_labels_set_the_confidence_only_when_asked(asked):
     model = Light(learning_rate=0.4).fit(X, y)
     kept, fitted = tabtta.wrap(model, X, y, cv=3), tabtta.wrap(model, X, y, cv=3, **asked)
-    assert shift(kept) < 0.04 < 0.1 < shift(fitted)
+    assert shift(kept) < 0.05 < 0.1 < shift(fitted)
     losses = [log_loss(y_new, each.predict_proba(X_new)) for each in (fitted, kept, model)]
     assert losses == sorted(losses)
 

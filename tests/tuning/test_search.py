@@ -110,11 +110,9 @@ def test_the_search_follows_the_scorer():
     tta = tabtta.wrap(model, X, y, scoring="roc_auc")
     assert tta.summary().gain.metric == "roc_auc"
     assert tta.summary().gain.estimate > 0.01
-    # A scorer that likes the raw forest's tied scores can only be harmed by smoothing.
-    sharpness = make_scorer(
-        lambda y, p: -len(np.unique(p)) / len(p), response_method="predict_proba"
-    )
-    sharp = tabtta.wrap(model, X, y, scoring=sharpness)
+    # A scorer that likes the raw forest's range can only be harmed by smoothing alone.
+    sharpness = make_scorer(lambda y, p: np.abs(p - 0.3).mean(), response_method="predict_proba")
+    sharp = tabtta.wrap(model, X, y, scoring=sharpness, calibrate=False)
     np.testing.assert_array_equal(sharp.predict_proba(X), model.predict_proba(X))
 
 
