@@ -154,9 +154,10 @@ def _changes(
                     p, room = conditional(chance, low, high), high - low
                     left = zero + value[k, ~a] if a < 0 else load(table, stack + a, 0)
                     right = zero + value[k, ~b] if b < 0 else load(table, stack + b, 0)
-                    moved = load(other, step.chance, 0) - chance
-                    moved = moved - (_ONE - p) * (load(other, step.low, 0) - low)
-                    moved = moved - p * (load(other, step.high, 0) - high)
+                    least, most = load(other, step.low, 0), load(other, step.high, 0)
+                    moved = (conditional(load(other, step.chance, 0), least, most) - p) * (
+                        most - least
+                    )
                     moved = moved / where(room > _LEAST, room, _LEAST)
                     store(kept, 2 * (s - start), 0, p)
                     store(kept, 2 * (s - start) + 1, 0, moved * (left - right))

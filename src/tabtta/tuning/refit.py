@@ -28,10 +28,10 @@ from tabtta.tuning.search import best_of
 from tabtta.tuning.validation.sets import Part, ValidationOutput, ValidationSet
 
 FREEDOMS = (6, 25, 100, 400)
-ROUNDS = 3
+# What each round of widths must promise to be run, in units of the likelihood.
+PROMISES = (0.5, 0.5, 0.5, 4, 4)
 MAX_OWN_WIDTHS = 64
 _MAX_SLOPES = 1 << 25  # slots times rows times outputs
-_LEAST_PROMISE = 0.5  # of a round, in units of the likelihood
 _FREEDOM_STEPS, _ROUND_STEPS, _COLD_STEPS = 4, 3, 20
 _PIECE_ROWS = 1 << 14
 # A model may have seen this many times the rows that are given, as far as its counts show.
@@ -147,12 +147,12 @@ class RefitSearch:
         room = min(MAX_OWN_WIDTHS, _MAX_SLOPES // self._correction.size)
         widths = Widths(self._noise, free, ranked[:room])
         last, optimism = self._freest(widths.noise)
-        for done in range(ROUNDS * bool(free.any())):
-            doing(f"refitting the leaves, round {done + 1} of at most {ROUNDS}")
+        for done, least in enumerate(PROMISES * bool(free.any())):
+            doing(f"refitting the leaves, round {done + 1} of at most {len(PROMISES)}")
             margins, slopes = self._slopes(last, widths.slot_of)
             block = self._judge.objective.block
             promise, correction = widths.step(slopes, margins, self._likelihood, block)
-            if not promise > _LEAST_PROMISE:
+            if not promise > least:
                 break
             self._correction = correction
             last = self._try(widths.noise, last.freedom, _ROUND_STEPS)

@@ -69,6 +69,7 @@ class Search:
         self._try([self._point])
         self.smoothing, self.scores = space.start, self._tried[self._point]
         self.optimism = np.zeros_like(self.scores.shown)
+        self._search_optimism = 0.0
 
     def shared(self) -> None:
         """Scan each strength coarsely, then step on while a neighbouring point is better."""
@@ -114,9 +115,13 @@ class Search:
         """Whether a refit should replace the smoothing in hand, and the optimism of that."""
         if self.space.leaves == "refit":
             return True, np.zeros_like(refit.shown)
-        in_hand = replace(self.scores, shown=self.scores.shown - self.optimism)
+        # The refit's scores are free of the optimism of its widths, so these must be too.
+        search = self.scores.search - max(self._search_optimism, 0)
+        if search.mean() < self._tried[_Point()].search.mean():
+            search = self._tried[_Point()].search
+        in_hand = Scores(search, self.scores.shown - self.optimism)
         chosen, optimism = _choice([in_hand, refit], partial(_pick, evidence=REFIT_EVIDENCE))
-        return bool(chosen), optimism
+        return bool(chosen), optimism.shown
 
     def ranked(self, smoothings: Sequence[Smoothing]) -> list[Smoothing]:
         """Those of the smoothings that gain over the start, best first."""
@@ -187,23 +192,26 @@ class Search:
 
     def _choose(self, candidates: Sequence[Scores], evidence: float) -> int:
         chosen, optimism = _choice(candidates, partial(_pick, evidence=evidence))
-        self.optimism += optimism
+        self.optimism += optimism.shown
+        self._search_optimism += float(optimism.search.mean())
         return chosen
 
 
 def best_of(candidates: Sequence[Scores]) -> tuple[int, Array]:
     """The best candidate, on however little evidence, and the optimism of that choice."""
-    return _choice(candidates, lambda gains: int(gains.mean(axis=1).argmax()))
+    chosen, optimism = _choice(candidates, lambda gains: int(gains.mean(axis=1).argmax()))
+    return chosen, optimism.shown
 
 
-def _choice(candidates: Sequence[Scores], pick: Callable[[Array], int]) -> tuple[int, Array]:
+def _choice(candidates: Sequence[Scores], pick: Callable[[Array], int]) -> tuple[int, Scores]:
     """The choice among candidates, of which the first is the one in hand, and its optimism."""
-    gains = np.array([c.search for c in candidates]) - candidates[0].search
-    shown, chosen = np.array([c.shown for c in candidates]), pick(gains)
-    part, optimism = np.arange(gains.shape[1]) % _CROSS_FITS, np.zeros(gains.shape[1])
+    scores = np.array([(c.search, c.shown) for c in candidates])
+    gains = scores[:, 0] - scores[0, 0]
+    part, chosen = np.arange(gains.shape[1]) % _CROSS_FITS, pick(gains)
+    optimism = np.zeros_like(scores[0])
     for held in (part == k for k in np.unique(part)):
-        optimism[held] = (shown[chosen] - shown[pick(gains[:, ~held])])[held]
-    return chosen, optimism
+        optimism[:, held] = (scores[chosen] - scores[pick(gains[:, ~held])])[:, held]
+    return chosen, Scores(*optimism)
 
 
 def _pick(gains: Array, evidence: float) -> int:
