@@ -56,7 +56,7 @@ def trained_on(estimator: Any, X: Any, y: Any, model: TreeModel | None = None) -
     try:
         model = model or read_trees(estimator)
         if model.inputs is not None:
-            return holds_training_rows(model, X, _classes(y, len(X))) or None
+            return holds_training_rows(library_of(estimator), model, X, y) or None
         features = model.encode(X)
     except (UnsupportedModel, ValueError):
         return None
