@@ -28,7 +28,6 @@ from trees import kit
 
 import tabtta
 from tabtta.calibration.maps import Line
-from tabtta.export.wrapper import export_model
 from tabtta.libraries import library_of
 from tabtta.plans.predictor import Predictor
 
@@ -37,7 +36,7 @@ CODES = SPECIAL | {"age": [35], "flag": [-9]}
 
 
 def assert_exports(tta, rows):
-    saved = pickle.dumps(export_model(tta._fitted())[0])
+    saved = pickle.dumps(tta.export())
     assert b"tabtta" not in saved
     exported, wanted = pickle.loads(saved), output(tta, rows)
     found = (
@@ -125,7 +124,8 @@ def test_links_classes_and_modes_carry_over_with_a_line_and_new_leaves(kind):
     plan, (engine,) = tta._fitted().plan, tta._fitted().engines()
     line = Line(1.3, (0.4, -0.2, 0.1)[: plan.outputs.parts[0][1]])
     leaves = (engine.feature_map.trees.value * 0.8 + 0.01,)
-    plan = replace(plan, smoothing=replace(plan.smoothing, calibration=line), leaves=leaves)
+    smoothing = replace(plan.smoothing, calibration=line)
+    plan = replace(plan, smoothing=smoothing, leaves=leaves, fallback=plan.smoothing)
     assert type(assert_exports(tta._adopt(Predictor([model], plan)), X)) is type(model)
 
 
@@ -162,8 +162,43 @@ def test_imputed_and_unseen_cells_keep_their_routes_through_flags(prepare, make)
     exported = assert_exports(tabtta.wrap(model, X, special_values=CODES, **BAKED), awkward(X))
     names = list(exported[:-1].get_feature_names_out())
     assert names[: model[-1].n_features_in_] == list(model[:-1].get_feature_names_out())
-    assert {"amount_movable", "city_movable"} <= set(names)
+    assert "amount_movable" in names
     assert "late_movable" not in names
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+        OneHotEncoder(handle_unknown="infrequent_if_exist", max_categories=5, sparse_output=False),
+        make_pipeline(
+            SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
+        ),
+    ],
+)
+def test_labels_that_set_a_movable_levels_dummy_still_keep_their_routes(words):
+    X = mixed()[LABELS].astype(object)
+    X["city"] = (
+        X["city"].fillna("Bern").mask(np.arange(400) < 25, "Bonn").mask(np.arange(400) < 5, np.nan)
+    )
+    model = make_pipeline(words, kit.Light(min_child_samples=2)).fit(
+        X, X["city"].isin(["Bern", "Bonn"])
+    )
+    tta = tabtta.wrap(model, X, **BAKED | {"beta": 0.9, "include": ["city"]})
+    rows = X.assign(city=np.array([np.nan, "Unseen"] * 200, object))
+    np.testing.assert_allclose(output(assert_exports(tta, X), rows), output(model, rows))
+
+
+@pytest.mark.parametrize("package", ["category_encoders", "feature_engine"])
+def test_another_packages_steps_go_into_the_export(package):
+    WOEEncoder = pytest.importorskip("category_encoders").WOEEncoder
+    MeanMedianImputer = pytest.importorskip("feature_engine.imputation").MeanMedianImputer
+    X = mixed()[
+        ["amount", "ratio", "city"] if package == "category_encoders" else ["amount", "ratio"]
+    ]
+    step = WOEEncoder() if "city" in X else MeanMedianImputer()
+    model = make_pipeline(step, kit.Light()).fit(X, target(mixed()))
+    assert_exports(tabtta.wrap(model, X, **BAKED), X)
 
 
 def test_xgboost_still_takes_absent_entries_of_sparse_features_as_missing():

@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from trees import kit
 
 import tabtta
-from tabtta.export.wrapper import export_model
 from tabtta.export.writers import export_suffixes, save_export
 from tabtta.libraries import library_of
 
@@ -73,7 +72,7 @@ def exports():
         model = make().fit(X, target(numbers(), task))
         codes = {2: [35], 3: [98]}
         tta = tabtta.wrap(model, X, alpha=0.5, beta=0.3, engine="baked", special_values=codes)
-        found[name] = export_model(tta._fitted())[0], X, output(tta, X)
+        found[name] = tta.export(), X, output(tta, X)
     return found
 
 
@@ -139,7 +138,7 @@ def test_the_librarys_own_contributions_add_up(exports, name):
 @pytest.mark.parametrize(("case", "suffix"), [("lightgbm", ".txt"), ("xgboost", ".ubj")])
 def test_native_categories_survive_the_file_and_their_contributions_add_up(case, suffix, tmp_path):
     model, X, _ = tree_case(case)
-    exported = export_model(tabtta.wrap(model, X, alpha=0.5, beta=0.5)._fitted(), n_draws=4)[0]
+    exported = tabtta.wrap(model, X, alpha=0.5, beta=0.5).export(n_draws=4)
     save_export(exported, path := tmp_path / f"model{suffix}")
     margin = library_of(exported).raw_output(X)
     loaded = library_of(library_of(model).load(path))

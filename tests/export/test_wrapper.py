@@ -16,8 +16,6 @@ from sklearn.pipeline import make_pipeline
 from trees import kit
 
 import tabtta
-from tabtta.columns.table import as_table
-from tabtta.export.wrapper import export_model
 from tabtta.libraries.reading import read_trees
 
 NOISE = {"alpha": 0.5, "beta": 0.3, "engine": "baked"}
@@ -113,12 +111,12 @@ def test_shap_values_add_up_to_the_wrappers_predictions(deployed):
 def test_from_the_exact_engine_the_fewest_draws_within_the_tolerance_are_taken(case):
     model, X, _ = tree_case(case)
     tta = tabtta.wrap(model, X, alpha=0.5, beta=0.2, engine="exact")
-    exported, report = export_model(tta._fitted(), tolerance=0.06, table=as_table(X))
+    exported, report = tta.export(tolerance=0.06, X=X, return_report=True)
     found, wanted = output(exported, X), output(tta, X)
     gap = np.sqrt(np.mean((found - wanted) ** 2) / wanted.var(axis=0).mean())
     assert report.gap == pytest.approx(gap) and gap <= 0.06
     assert report.largest_difference == pytest.approx(np.abs(found - wanted).max())
-    assert export_model(tta._fitted(), report.n_draws // 2, table=as_table(X))[1].gap > 0.06
+    assert tta.export(report.n_draws // 2, X=X, return_report=True)[1].gap > 0.06
     trees = read_trees(exported[-1] if hasattr(exported, "steps") else exported).trees
     assert (report.n_trees, report.n_nodes) == (trees.n_trees, trees.n_nodes)
     assert f"{report.n_trees:,} trees" in str(report)
@@ -163,7 +161,7 @@ def test_draws_and_tolerances_that_cannot_be_had_are_errors(arguments, message):
     X, y = noisy(0, 100)
     tta = tabtta.wrap(kit.Light(n_estimators=2).fit(X, y), X, alpha=0.3)
     with pytest.raises(ValueError, match=message):
-        export_model(tta._fitted(), **arguments)
+        tta.export(**arguments)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from tabtta.preprocessing.pipelines import unwrap
 from tabtta.trees.flat import UnsupportedModel
 
 TOLERANCE = 0.05
-_DRAWS_TRIED = (1, 2, 4, 8, 16, 32, 64, 128)
+_DRAWS_TRIED = (1, 2, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 _GAP_ROWS, _GAP_CELLS = 2000, 1 << 22
 
 
@@ -128,7 +128,3 @@ def _gap_rows(predictor: Predictor, table: Table | None) -> Table:
     n_rows = max(100, min(_GAP_ROWS, _GAP_CELLS // len(schema.columns)))
     rows = typical_rows(schema, stratified(n_rows, len(schema.variables), seed=1))
     return as_table(rows, absent_is_missing=schema.absent_is_missing)
-
-
-def export(predictor: Predictor) -> Any:
-    return export_model(predictor)[0]

@@ -4,6 +4,8 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder
 
 from tabtta._utils.jit import ragged
 from tabtta._utils.typing import Array
@@ -11,6 +13,8 @@ from tabtta.columns.schema import Category
 from tabtta.columns.synthetic import rows_with
 from tabtta.engines.baked.thresholds import FAR
 from tabtta.engines.feature_map import FeatureMap
+from tabtta.preprocessing.lineage import FeatureOrigin
+from tabtta.preprocessing.origins import origins
 from tabtta.preprocessing.pipelines import transform
 
 
@@ -39,6 +43,10 @@ def find_fixed_cells(feature_map: FeatureMap) -> tuple[FixedCells, list[int]]:
     by_set = set(trees.feature[trees.category_set >= 0].tolist())
     listed = [f in variables and not isinstance(variables[f], Category) for f in range(n_features)]
     values = fixed_values(feature_map, np.array(listed))
+    if feature_map.steps and any(isinstance(each, Category) for each in variables.values()):
+        for f, origin in enumerate(origins(feature_map.steps, feature_map.schema)):
+            if f in variables and not listed[f]:
+                values[f] = _when_cold(origin, variables[f], feature_map.images[f])
     flagged, whole = np.zeros(n_features, bool), np.zeros(n_features, bool)
     edges: list[Any] = [()] * n_features
     for f, variable in variables.items():
@@ -57,6 +65,21 @@ def find_fixed_cells(feature_map: FeatureMap) -> tuple[FixedCells, list[int]]:
     columns = np.unique(feature_map.column_of[flagged])
     flag = np.where(flagged, n_features + np.searchsorted(columns, feature_map.column_of), -1)
     return FixedCells(flag, whole, *ragged(edges), *ragged(values)), columns.tolist()
+
+
+def _when_cold(origin: FeatureOrigin, variable: Category, image: Array) -> Array:
+    """A dummy's other value, if only a movable level can set it. Otherwise nothing."""
+    hot, unknown = image == 1, np.zeros(0)
+    if not origin.path or hot.sum() != 1 or type(origin.path[-1].step) is not OneHotEncoder:
+        return unknown
+    *before, last = origin.path
+    level, rare = variable.levels[hot.argmax()], getattr(last.step, "infrequent_categories_", None)
+    if rare and rare[last.position] is not None and level in rare[last.position].tolist():
+        return unknown
+    for stage in before:
+        if type(stage.step) is not SimpleImputer or stage.step.statistics_[stage.position] == level:
+            return unknown
+    return np.asarray(image[~hot][:1])
 
 
 def _around_codes(codes: Array, image: Array, with_infinities: bool) -> Array:

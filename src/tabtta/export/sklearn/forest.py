@@ -9,6 +9,7 @@ from sklearn import config_context, ensemble
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from tabtta._utils.compat import empty_tree
 from tabtta._utils.typing import Array
 from tabtta.export.sklearn.features import as_floats, variant_steps
 from tabtta.export.sklearn.probe import float32_steps
@@ -147,13 +148,10 @@ def with_nodes(
     estimator: Any, nodes: Array, values: Array, n_features: int | None, **changes: Any
 ) -> Any:
     """A copy of a single tree with these nodes, and these other `changes` to its state."""
-    # Pickling's own protocol is the only way to make a tree of another width.
-    kind, (width, *arguments), state = estimator.tree_.__reduce__()
-    # From scikit-learn 1.10 on there is also each feature's number of categories, or -1.
-    counts = [np.full(n_features or width, -1, np.intp)] * (len(arguments) > 2)
-    tree = kind(n_features or width, *arguments[:2], *counts)
-    tree.__setstate__(state | {"nodes": nodes, "values": values, **changes})
-    result = copy.deepcopy(estimator, memo={id(estimator.tree_): tree})
+    old = estimator.tree_
+    tree = empty_tree(old, n_features or old.n_features, old.n_classes)
+    tree.__setstate__(old.__getstate__() | {"nodes": nodes, "values": values, **changes})
+    result = copy.deepcopy(estimator, memo={id(old): tree})
     if n_features is not None:
         _take_features(result, n_features)
     return result
