@@ -9,9 +9,10 @@ import pytest
 from samples import FORESTS, SPECIAL, mixed, noisy, numbers, output, target, tree_case
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import BaggingClassifier, RandomForestClassifier, RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from trees import kit
 
@@ -139,6 +140,28 @@ def test_a_transformed_target_is_still_turned_back(make, outside):
         model = make_pipeline(SimpleImputer(), logged(make()))
     exported = assert_exports(tabtta.wrap(model.fit(X, np.exp(y / 3)), X, **NOISE), X)
     assert type(exported) is TransformedTargetRegressor
+
+
+def test_a_threshold_classifier_keeps_its_cut_off():
+    X, y = noisy(0, 200)
+    model = FixedThresholdClassifier(kit.Light(), threshold=0.35).fit(X, y)
+    tta = tabtta.wrap(model, X, **NOISE)
+    exported = assert_exports(tta, X)
+    np.testing.assert_array_equal(exported.predict(X), tta.predict(X))
+    assert (exported.predict(X) != exported.predict_proba(X).argmax(axis=1)).any()
+
+
+def test_refitted_leaves_go_into_the_export():
+    X, y = noisy(0, 400, "regression")
+    tta = tabtta.wrap(kit.LightR().fit(X, y), X, y, engine="baked", leaves="refit")
+    assert tta._fitted().plan.leaves is not None
+    assert_exports(tta, X)
+
+
+def test_bagged_trees_export_as_a_forest():
+    X, y = noisy(0, 200)
+    model = BaggingClassifier(n_estimators=4, max_features=3, random_state=0).fit(X, y)
+    assert type(assert_exports(tabtta.wrap(model, X, **NOISE), X)) is RandomForestClassifier
 
 
 def test_trees_that_were_written_wrongly_are_not_handed_out(monkeypatch):

@@ -7,26 +7,13 @@ import numpy as np
 
 from tabtta._utils.jit import map_rows
 from tabtta._utils.typing import Array
-from tabtta.columns.table import Table
 from tabtta.engines.baked.copies import Source, baked_copies, routes_of
 from tabtta.engines.baked.fixed import find_fixed_cells
 from tabtta.engines.baked.thresholds import Baker
-from tabtta.engines.rows import RowReader
+from tabtta.engines.rows import Rows
 from tabtta.noise.law import Noise
 from tabtta.trees.flat import Trees
 from tabtta.trees.walk import predict_raw
-
-
-@dataclass(frozen=True)
-class FlagWriter:
-    """Turns tables into (rows, features): the model's own, and then the flags."""
-
-    read: RowReader
-    lanes: list[int]
-
-    def __call__(self, table: Table) -> Array:
-        rows = self.read(table)
-        return np.concatenate([rows.features, rows.bins[self.lanes] >= 0], dtype=np.float64).T
 
 
 @dataclass(frozen=True)
@@ -34,14 +21,15 @@ class BakedBooster:
     """The baked engine at one smoothing."""
 
     trees: Trees
+    lanes: list[int]  # of the flags
 
-    def __call__(self, features: Array, n_threads: int = 1) -> Array:
-        out = np.empty((len(features), len(self.trees.base)))
+    def __call__(self, rows: Rows, n_threads: int = 1) -> Array:
+        out = np.empty((len(rows), len(self.trees.base)))
 
         def run(start: int, stop: int) -> None:
-            out[start:stop] = predict_raw(self.trees, features[start:stop])
+            out[start:stop] = predict_raw(self.trees, _with_flags(rows, self.lanes, start, stop).T)
 
-        map_rows(run, len(features), n_threads, work_per_row=20 * self.trees.n_trees)
+        map_rows(run, len(rows), n_threads, work_per_row=20 * self.trees.n_trees)
         return out
 
 
@@ -50,23 +38,29 @@ class BoosterForm:
         feature_map, trees = baker.feature_map, baker.feature_map.trees
         self._baker, self._trees = baker, trees
         self.fixed, self.flagged = find_fixed_cells(feature_map)
-        read = feature_map.read.column_by_column()
-        self.prepare = FlagWriter(read, [read.lane[j] for j in self.flagged])
+        self.prepare = feature_map.read.column_by_column()
+        self._lanes = [self.prepare.lane[j] for j in self.flagged]
         self._source = Source.of(trees, _with_levels_sent(trees, feature_map.images))
 
     def bake(self, noise: Noise, value: Array) -> BakedBooster:
         moved = self._baker.thresholds(noise)
         trees = replace(self._trees, value=value)
-        return BakedBooster(baked_copies(trees, self._source, self.fixed, moved))
+        return BakedBooster(baked_copies(trees, self._source, self.fixed, moved), self._lanes)
 
-    def routes(self, noise: Noise) -> Callable[[Array, int, int, int, Array], Array]:
+    def routes(self, noise: Noise) -> Callable[[Rows, int, int, int, Array], Array]:
         moved = self._baker.thresholds(noise)
 
-        def goes_left(features: Array, start: int, stop: int, draw: int, splits: Array) -> Array:
-            rows = np.ascontiguousarray(features[start:stop].T)
-            return routes_of(self._source, self.fixed, moved[draw], splits.astype(np.int64), rows)
+        def goes_left(rows: Rows, start: int, stop: int, draw: int, splits: Array) -> Array:
+            given = np.ascontiguousarray(_with_flags(rows, self._lanes, start, stop))
+            return routes_of(self._source, self.fixed, moved[draw], splits.astype(np.int64), given)
 
         return goes_left
+
+
+def _with_flags(rows: Rows, lanes: list[int], start: int, stop: int) -> Array:
+    """(features, rows): the model's own, and then the flags."""
+    parts = rows.features[:, start:stop], rows.bins[lanes, start:stop] >= 0
+    return np.concatenate(parts, dtype=np.float64)
 
 
 def _with_levels_sent(trees: Trees, images: dict[int, Array]) -> Array:
