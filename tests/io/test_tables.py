@@ -136,6 +136,10 @@ def test_another_column_can_settle_the_decimal_mark(saved):
     assert read(saved("a;b\n1.234;0,5\n"))["a"][0] == 1234
 
 
+def test_three_decimals_are_no_thousands_among_numbers_of_their_size(saved):
+    assert read(saved("a;b;c\n1,459;0,5;x\0\n2;1;y\n"))["a"].tolist() == [1.459, 2]
+
+
 def test_the_decimal_mark_cannot_change_between_chunks(saved):
     options, specs = ReadOptions(), {"a": ColumnSpec("float")}
     first, later = (
@@ -153,6 +157,9 @@ def test_the_decimal_mark_cannot_change_between_chunks(saved):
         (CLEAN.replace("41", "about 41"), r"row 3, column 'age': 'about 41'.*--missing"),
         ("a,b\n$5,x\n€6.50,y\n", r"row 3, column 'a': '€6.50' is not in \$"),
         ("a,b\n0.05,x\n6%,y\n", "row 3, column 'a'.*--percent a.*--fraction a"),
+        ("a;b\n533;0,5\n2,264;0,5\n", "row 3, column 'a': '2,264' seems to have thousands"),
+        ("a;b\n533;0.5\n2.264;0.5\n", "row 3, column 'a': '2.264' seems to have thousands"),
+        ("a;b\n$2,264;0,5\n", "seems to have thousands.*--decimal ,"),
         ("a;b\n1,459 €;x\n", "--decimal"),
         ("a,b\n" + "M,x\n" * 50 + "1.5,x\n2,x\n7,x\n", "row 2, column 'a': 'M'.*--missing"),
         ("a,b\n" + "never,x\n" * 9 + DAYS, "row 2, column 'a': 'never'.*--missing"),

@@ -151,7 +151,9 @@ class DelimitedSource(TableFile):
 
 
 def _sniff_delimiter(lines: Sequence[str]) -> str:
-    text = "".join(line for line in lines if line.strip())
+    text = "".join(line for line in lines if line.strip()).replace(
+        "\0", ""
+    )  # CleverCSV refuses NUL
     found = [mark for mark in ",;\t|" if mark in text] or [","]
     if len(found) == 1:  # most files, which are spared the import
         return found[0]

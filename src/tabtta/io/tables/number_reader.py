@@ -23,6 +23,7 @@ class NumberReader:
         self._point_is_decimal = source.point_is_decimal
         self._hides_percent = source.hides_percent
         self._decimal = options.decimal
+        self._decimal_is_given = options.decimal is not None
         codes = pd.to_numeric(list(options.named_missing), errors="coerce")
         self._missing_numbers = codes[np.isfinite(codes)]
         percent = source.find_all(options.percent, "--percent")
@@ -57,10 +58,29 @@ class NumberReader:
             is_percent = pc.equal(symbols[name], "%").fill_null(False)
             divided = is_percent if name in self._fraction else None
             parsed[name] = numbers.parse(text, decimal, divided)
+            if not self._decimal_is_given:
+                self._refuse_thousands(chunk, name, text, parsed[name], specs[name].typical)
             self._require_one_symbol(chunk, name, symbols[name])
             if is_percent.true_count and name not in self.scaled:
                 self._require_percent(chunk, name, parsed[name], is_percent, specs[name].typical)
         return parsed
+
+    def _refuse_thousands(
+        self, chunk: Chunk, name: str, text: pa.Array, values: pa.Array, typical: float | None
+    ) -> None:
+        """A table that was put together from two sources may have 2,264 and 533 beside 0,5."""
+        mark = self._decimal or "."
+        marked = pc.match_substring(text, mark)
+        if not marked.true_count or numbers.fits(text, "," if mark == "." else ".").false_count:
+            return
+        size, others = (numbers.typical_size(values.filter(m)) for m in (marked, pc.invert(marked)))
+        money = pc.any(pc.match_substring_regex(chunk.table[name], numbers.THOUSANDS)).as_py()
+        if others > 10 * size or (typical or 0) > 100 * size or (money and mark == ","):
+            problem = (
+                f"seems to have thousands, though the table's decimal mark is {mark!r}; "
+                f"remove such marks, or give --decimal {mark} if these are decimals"
+            )
+            chunk.refuse(self._path, name, marked, problem)
 
     def _require_one_symbol(self, chunk: Chunk, name: str, symbols: pa.Array) -> None:
         for symbol in symbols.drop_null().unique().to_pylist():
