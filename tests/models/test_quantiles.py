@@ -24,6 +24,7 @@ def test_a_tuned_quantile_model_is_still_one(quantile):
     before, after = (mean_pinball_loss(y[1000:], p, alpha=quantile) for p in (plain, tuned))
     assert after <= 1.01 * before
     missed, misses = (abs((y[1000:] < p).mean() - quantile) for p in (plain, tuned))
-    assert misses <= missed + 0.02
+    # The quantile is placed by 1,000 rows, so it may be off by two of their standard errors.
+    assert misses <= missed + max(0.02, 2 * np.sqrt(quantile * (1 - quantile) / 1000))
     assert tta.summary().gain.metric == f"pinball loss at {quantile}"
     assert "pinball loss" in tuning_report(tta).verdict

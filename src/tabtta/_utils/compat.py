@@ -131,6 +131,11 @@ def with_signed_indices(table: Any) -> Any:
     return table
 
 
+def lightgbm_params(booster: Any) -> dict[str, Any]:
+    """LightGBM 4.3 fills in a Booster's parameters from a file, but not from a string."""
+    return dict(booster.params or booster._get_loaded_param())
+
+
 def xgboost_level_columns(model: Any) -> list[Any]:
     """The training levels in XGBoost's JSON model, which holds them from release 3.1 on."""
     return list(model["cats"]["enc"]) if "cats" in model else []

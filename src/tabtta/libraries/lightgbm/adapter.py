@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 from scipy.special import expit, softmax
 
+from tabtta._utils.compat import lightgbm_params
 from tabtta._utils.typing import Array
 from tabtta.libraries.base import (
     CUSTOM_LOSS,
@@ -293,9 +294,7 @@ class LightGBM(Adapter):
         import lightgbm
 
         dropped = (*_STOPPING, *_ROUNDS, *_CATEGORIES)
-        # Not every release fills in the params of a Booster that was made from text.
-        given = self.booster.params or {k: v for k, v in self._settings.items() if v}
-        params = {k: v for k, v in given.items() if k not in dropped}
+        params = {k: v for k, v in lightgbm_params(self.booster).items() if k not in dropped}
         by_class = self._recovered_weights(y.astype(np.intp), weight) if self.n_classes() else None
         if by_class is not None:
             weight = by_class[y.astype(np.intp)] * (1 if weight is None else weight)
