@@ -3,9 +3,9 @@ BIN := .venv/bin
 OLD := .venv-oldest/bin
 # One thread for each of the two test processes, so that they do not fight over cores.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
-# What depends most on the libraries' releases: reading, refitting, plans and exports.
+# What depends most on the libraries' releases: reading, refitting, plans, exports and leaves.
 SHORT_SUITE := tests/trees tests/models tests/columns tests/test_estimators.py \
-	tests/plans/test_plan.py tests/export/test_boosters.py
+	tests/plans/test_plan.py tests/export/test_boosters.py tests/leaves/test_refit.py
 
 .PHONY: demo test test-oldest lint
 
