@@ -150,7 +150,7 @@ def _tallies(library: Adapter, trees: Trees, features: Array, classes: Array) ->
     tallies = []
     for tree, reached in zip(which, find_leaves(trees, features, which).T, strict=True):
         start, stop = trees.offsets[tree : tree + 2]
-        recorded = library.recorded_rows(trees, tree)
+        recorded = library.recorded_rows(trees, int(tree))
         cells = np.bincount(
             (reached - start) * n_classes + classes, minlength=(stop - start) * n_classes
         )

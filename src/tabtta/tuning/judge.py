@@ -15,8 +15,10 @@ from tabtta.tuning.validation.sets import NoValidationRows, ValidationOutput, Va
 MIN_ROWS = 100
 MIN_MINORITY = 10
 MIN_GROUPS = 5
+_RUNS = 10
 # The share of the model's own loss that a clearly better ranking may cost.
 TOLERANCE = 0.005
+USUAL_ERROR = 0.03  # the share of absolute error that a better squared error may cost
 # The share of rows that may cross a cut-off on balance, beyond what chance explains.
 MAX_SHIFT = 0.04
 CLASS_SHIFT = 0.15  # likewise, as a share of the rows that are predicted in a class
@@ -45,6 +47,8 @@ class Judge:
         y, weight = data.target[validation.rows], data.weight_of(validation.rows)
         require_enough(y, weight)
         groups = None if data.groups is None else data.units[validation.rows]
+        if validation.in_runs:
+            groups = validation.rows * _RUNS // len(data)
         if groups is not None and len(np.unique(groups)) < MIN_GROUPS:
             groups = None  # too few to measure an error by
         self.validation, self.plain = validation, validation.predict(start.plain())
@@ -87,19 +91,28 @@ class Judge:
         """Whether this calibrated output is worse than the model's, or moves a cut-off or sign."""
         objective = self.objective
         gains = objective.shown(output) - objective.shown(self.plain)
-        if not gains.mean() >= 0:
+        is_clear = gains.mean() > 2 * standard_error(gains)
+        # What holds in some runs of a table and not in others says little about the next.
+        if not gains.mean() >= 0 or (self.validation.in_runs and not is_clear):
             return True
-        if objective.goal.scoring is None and objective.has_loss:
-            is_clear = gains.mean() > 2 * standard_error(gains)
-            if self.loss_change(output) > TOLERANCE * is_clear:
-                return True
+        by_loss = objective.goal.scoring is None and objective.has_loss
+        if by_loss and self.loss_change(output) > TOLERANCE * is_clear:
+            return True
         if not objective.classify:
-            before, after = (
-                objective.outputs.respond(x.raw, "value") for x in (self.plain, output)
-            )
-            never_negative = np.minimum(before, objective.y).min(axis=0) >= 0
-            return bool((after.min(axis=0) < -1e-6 * after.std(axis=0))[never_negative].any())
+            return self._spoils_values(output, by_loss)
         return self._keeps_cutoffs and self._moves_cutoffs(output)
+
+    def _spoils_values(self, output: ValidationOutput, by_loss: bool) -> bool:
+        objective, y = self.objective, self.objective.y
+        before, after = (objective.outputs.respond(x.raw, "value") for x in (self.plain, output))
+        never_negative = np.minimum(before, y).min(axis=0) >= 0
+        if (after.min(axis=0) < -1e-6 * after.std(axis=0))[never_negative].any():
+            return True
+        if not (by_loss and objective.loss.name == "squared_error"):
+            return False
+        # A few large errors can decide squared error, while the usual row gets worse.
+        errors = [objective.share @ np.abs(each - y) for each in (before, after)]
+        return bool((errors[1] > (1 + USUAL_ERROR) * errors[0]).any())
 
     def _moves_cutoffs(self, output: ValidationOutput) -> bool:
         outputs, share = self.objective.outputs, self.objective.share

@@ -28,12 +28,12 @@ class Tuning:
             # New rows may or may not have relatives among these, so neither case may be harmed.
             found = twins or found
             tuned = self._on(model, blocks, guard=found)
-            if self._is_changed(tuned) or self._is_changed(tuned := self._on(model, found, blocks)):
+            if tuned.gain.low > 0 or self._is_changed(tuned := self._on(model, found, blocks)):
                 return tuned
             raise NoValidationRows(
-                "neighbouring rows are related, and no smoothing helped both new rows that have "
-                "relatives among them and those that have none; pass groups or cv to say which "
-                "kind you will predict"
+                "neighbouring rows are related, and no smoothing clearly helped both new rows "
+                "that have relatives among them and those that have none; pass groups or cv to "
+                "say which kind you will predict"
             )
         tuned = self._on(model, found, guard=twins)
         if self._is_changed(tuned) or found.certain or not (other := finder.second_opinion()):

@@ -84,7 +84,9 @@ class ValidationFinder:
         if not neighbours_are_related(data.table, self.engine.schema, classes):
             return None
         folds = self._cloner.folds(self.cv, contiguous=True)
-        return self._cloner.validation(folds, None, " in contiguous blocks")
+        blocks = self._cloner.validation(folds, None, " in contiguous blocks")
+        blocks.in_runs = True
+        return blocks
 
     def with_twins(self, found: ValidationSet) -> ValidationSet | None:
         """The same clones, but each repeated row goes to one that has learnt it.

@@ -82,6 +82,7 @@ class ValidationSet(ABC):
     parts: Sequence[Part] = ()
     # Whether the rows are known to be new to the model, and not merely taken to be.
     certain: bool = True
+    in_runs: bool = False  # whether neighbouring rows are related, and so count as one draw
     are_clones: bool = False  # whether clones predict the rows, in place of the model itself
 
     @abstractmethod
