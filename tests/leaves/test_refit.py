@@ -25,6 +25,9 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import tabtta
 from tabtta._utils import progress
+from tabtta.columns.inference import Declared, infer_schema
+from tabtta.columns.table import as_table
+from tabtta.leaves.near_copies import has_near_copies
 from tabtta.tuning.refit import Refitter
 
 LIGHT = {"n_estimators": 40, "num_leaves": 6, "learning_rate": 0.2, "verbose": -1, "n_jobs": 1}
@@ -194,6 +197,24 @@ def test_a_refit_that_would_be_unsound_is_declined_with_its_reason():
             tabtta.wrap(model, X, y, cv=2, leaves="refit", **options)
     with pytest.raises(ValueError, match="only a booster's"):
         tabtta.wrap(RandomForestRegressor(2).fit(X, y), X, y, leaves="refit")
+
+
+def test_near_copies_wait_for_their_groups_or_for_the_users_word():
+    rng, (X, y) = np.random.default_rng(0), table(0, 200)
+    customer = rng.permutation(800) % 200
+    X, y = X[customer] + 0.01 * rng.normal(size=(800, 4)), y[customer]
+    model = LGBMRegressor(**LIGHT).fit(X, y)
+    assert "near-copies" in tabtta.wrap(model, X, y, cv=3).summary().why_kept
+    assert tabtta.wrap(model, X, y, cv=3, groups=customer).summary().refitted
+    assert tabtta.wrap(model, X, y, cv=3, leaves="refit").summary().refitted
+
+
+@pytest.mark.parametrize("n_columns", [1, 2, 20])
+@pytest.mark.parametrize("decimals", [0, 1, 9])
+def test_independent_rows_are_not_taken_for_near_copies(n_columns, decimals):
+    rows = as_table(np.random.default_rng(0).normal(size=(1500, n_columns)).round(decimals))
+    variables = list(infer_schema(rows, None, Declared()).variables)
+    assert not has_near_copies(rows, variables, np.arange(300), np.arange(300, 1500))
 
 
 def test_widths_that_fit_shuffled_labels_claim_no_gain():

@@ -5,6 +5,7 @@ Every model is refitted on its own training rows, and judged on its validation r
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,21 +19,31 @@ from tabtta.engines.rows import Rows
 from tabtta.engines.sampled import chunks
 from tabtta.engines.smoothing import Smoothing
 from tabtta.leaves.likelihood import Likelihood
+from tabtta.leaves.near_copies import has_near_copies
 from tabtta.leaves.obstacles import refit_obstacle
 from tabtta.leaves.ridge import LeafFit
 from tabtta.leaves.widths import Widths
 from tabtta.noise.law import Noise
+from tabtta.trees.flat import Trees
 from tabtta.tuning.judge import Judge
 from tabtta.tuning.objective import Scores
 from tabtta.tuning.search import best_of
-from tabtta.tuning.validation.sets import Part, ValidationOutput, ValidationSet
+from tabtta.tuning.validation.sets import MAX_CELLS, Part, ValidationOutput, ValidationSet
 
-FREEDOMS = (6, 25, 100, 400)
-# What each round of widths must promise to be run, in units of the likelihood.
-PROMISES = (0.5, 0.5, 0.5, 4, 4)
+
+class Effort(NamedTuple):
+    freedoms: tuple[float, ...]
+    promises: tuple[float, ...]  # what each round of widths must promise, in the likelihood's units
+    # The most steps: at one freedom, in one round, and for a model that starts afresh.
+    steps: tuple[int, int, int]
+
+
+THOROUGH = Effort((6, 25, 100, 400), (0.5, 0.5, 0.5, 4, 4), (4, 3, 20))
+BRIEF = Effort((25, 150), (4, 4), (3, 2, 8))
+# Past this many training rows times nodes, a thorough search takes longer than all else together.
+MAX_THOROUGH_WORK = 5e8
 MAX_OWN_WIDTHS = 64
 _MAX_SLOPES = 1 << 25  # slots times rows times outputs
-_FREEDOM_STEPS, _ROUND_STEPS, _COLD_STEPS = 4, 3, 20
 _PIECE_ROWS = 1 << 14
 # A model may have seen this many times the rows that are given, as far as its counts show.
 _UNSEEN = 1.1
@@ -57,10 +68,34 @@ def rows_obstacle(model: Engine, validation: ValidationSet, data: LabelledData) 
     return None
 
 
+def auto_obstacle(validation: ValidationSet, data: LabelledData, ranked: list[int]) -> str | None:
+    """Why a refit that could be had should wait to be asked for. `ranked` lists the variables."""
+    part, variables = validation.parts[0], validation.engine.schema.variables
+    assert part.train is not None and isinstance(part.engine, TreeEngine)
+    if _training_rows(validation) * part.engine.feature_map.model.n_features > MAX_CELLS:
+        return "the training rows would take much memory; pass leaves='refit' if there is enough"
+    if data.groups is None and has_near_copies(
+        data.table, [variables[v] for v in ranked], part.rows, part.train
+    ):
+        return (
+            "many rows are near-copies of others, which a refit would learn by heart; pass groups, "
+            "or leaves='refit' if new rows will be near-copies too"
+        )
+    return None
+
+
 def _rows_seen(engine: Engine) -> float:
-    assert engine.view.tree_model is not None
-    trees = engine.view.tree_model.trees
+    trees = _trees(engine)
     return float(trees.count[trees.offsets[:-1][:10]].mean())
+
+
+def _trees(engine: Engine) -> Trees:
+    assert engine.view.tree_model is not None
+    return engine.view.tree_model.trees
+
+
+def _training_rows(validation: ValidationSet) -> int:
+    return sum(len(part.train) for part in validation.parts if part.train is not None)
 
 
 @dataclass(frozen=True)
@@ -71,6 +106,7 @@ class Refitter:
     likelihood: Likelihood  # of all the rows
     curvature: Array
     shrinkage: float  # of the leaves that a refit is drawn to
+    effort: Effort
 
     def of_rows(self, rows: Array) -> Likelihood:
         whole = self.likelihood
@@ -109,7 +145,7 @@ class Refit:
         """This refit of any model, on its own training rows."""
         if engine not in self.leaves:
             fit = self.refitter.start(engine, train, self.noise, n_threads)
-            self.leaves[engine] = fit.fit(self.noise, self.freedom, _COLD_STEPS)
+            self.leaves[engine] = fit.fit(self.noise, self.freedom, self.refitter.effort.steps[2])
         return self.leaves[engine]
 
     def leaves_for(self, parts: Sequence[Part], n_threads: int = 1) -> list[Array]:
@@ -131,7 +167,10 @@ class RefitSearch:
         own = replace(whole, y=objective.y, weight=weight[validation.rows])
         self._likelihood = own = own.scaled_at(judge.plain.raw)
         curvature = own.mean(own(judge.plain.raw)[1])
-        self._refitter = Refitter(data, replace(whole, scale=own.scale), curvature, start.shrinkage)
+        whole, trees = replace(whole, scale=own.scale), _trees(validation.engine)
+        work = _training_rows(validation) * trees.n_nodes * trees.value.shape[1]
+        effort = THOROUGH if work <= MAX_THOROUGH_WORK else BRIEF
+        self._refitter = Refitter(data, whole, curvature, start.shrinkage, effort)
 
         doing("refitting the leaves")
         parts, inner = validation.parts, max(1, n_threads // len(validation.parts))
@@ -145,24 +184,25 @@ class RefitSearch:
         `ranked` lists the free variables, those that matter most first.
         """
         room = min(MAX_OWN_WIDTHS, _MAX_SLOPES // self._correction.size)
-        widths = Widths(self._noise, free, ranked[:room])
+        widths, effort = Widths(self._noise, free, ranked[:room]), self._refitter.effort
         last, optimism = self._freest(widths.noise)
-        for done, least in enumerate(PROMISES * bool(free.any())):
-            doing(f"refitting the leaves, round {done + 1} of at most {len(PROMISES)}")
+        for done, least in enumerate(effort.promises * bool(free.any())):
+            doing(f"refitting the leaves, round {done + 1} of at most {len(effort.promises)}")
             margins, slopes = self._slopes(last, widths.slot_of)
             block = self._judge.objective.block
             promise, correction = widths.step(slopes, margins, self._likelihood, block)
             if not promise > least:
                 break
             self._correction = correction
-            last = self._try(widths.noise, last.freedom, _ROUND_STEPS)
+            last = self._try(widths.noise, last.freedom, effort.steps[1])
         return last, optimism
 
     def _freest(self, noise: Noise) -> tuple[Refit, Array]:
         """Give the leaves more freedom for as long as that is better."""
+        effort = self._refitter.effort
         tried: list[Refit] = []
-        for freedom in FREEDOMS:
-            tried.append(self._try(noise, freedom, _FREEDOM_STEPS))
+        for freedom in effort.freedoms:
+            tried.append(self._try(noise, freedom, effort.steps[0]))
             if len(tried) > 1 and tried[-1].scores.search.mean() <= tried[-2].scores.search.mean():
                 break
         chosen, optimism = best_of([each.scores for each in tried])

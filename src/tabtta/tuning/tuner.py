@@ -15,7 +15,7 @@ from tabtta.engines.smoothing import Smoothing
 from tabtta.summary import ClassShare, Curve, Gain, LossChange
 from tabtta.tuning.judge import Judge, minority
 from tabtta.tuning.objective import Goal, Scores, standard_error
-from tabtta.tuning.refit import Refit, RefitSearch, rows_obstacle
+from tabtta.tuning.refit import Refit, RefitSearch, auto_obstacle, rows_obstacle
 from tabtta.tuning.search import Search, Space
 from tabtta.tuning.validation.sets import NoValidationRows, ValidationOutput, ValidationSet
 
@@ -87,6 +87,8 @@ def tune(
         obstacle = rows_obstacle(model, validation, data)
         if obstacle and space.leaves == "refit":
             raise NoValidationRows(obstacle)
+        if not obstacle and space.leaves == "auto":
+            obstacle = auto_obstacle(validation, data, _by_importance(validation))
         found = None if obstacle else _with_refit(judge, second, data, search, n_threads)
     refit, deployed = None, kept
     if found:
