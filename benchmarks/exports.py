@@ -3,9 +3,9 @@
     python benchmarks/exports.py DATA             # DATA and --cache are as for gains.py
     python benchmarks/exports.py DATA --forests   # 50 deep trees: the baked engine beside the exact
 
-Each default booster is wrapped with the defaults on its training rows, then exported with the
-default tolerance and with fixed draws. Gains are in AUC times 1,000 on the held-out fold, and sizes
-are multiples of the model's. pakdd is left out unless named, as it takes as long as all the others.
+Each default booster is wrapped with the defaults on its training rows, then exported in three ways.
+Gains are in AUC times 1,000 on the held-out fold, and sizes are multiples of the model's.
+pakdd is left out unless it is named, as it takes as long as all the others.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from sklearn.metrics import roc_auc_score
 
 import tabtta
 
-DRAWS = {"default": None, "4 draws": 4, "8 draws": 8}
+EXPORTS = {"default": {}, "4 draws": {"n_draws": 4}, "gap 0.05": {"tolerance": 0.05}}
 FOREST_ROWS, TIMED_ROWS = 10_000, 10_000
 
 
@@ -36,8 +36,8 @@ def boosters(table: str, k: int, train: tuple, test: tuple, cache: Path) -> Iter
         )
         tta, plain = tabtta.wrap(model, *train), auc(model, *test)
         gain = auc(tta, *test) - plain
-        for label, n_draws in DRAWS.items():
-            exported, report = tta.export(n_draws, return_report=True)
+        for label, options in EXPORTS.items():
+            exported, report = tta.export(**options, return_report=True)
             yield {
                 "form": label, "model": name, "wrapper": gain,
                 "kept": auc(exported, *test) - plain, "gap": report.gap,

@@ -116,6 +116,8 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_links_classes_and_modes_carry_over_with_a_line_and_new_leaves(kind):
+    if kind == "xgboost vectors" and not kit.XGB_KEEPS_LEVELS:
+        pytest.skip("this release's vector leaves cannot be read")
     make, task = KINDS[kind]
     X = numbers().astype(float)
     X = X.assign(late=X["late"] + 1) if "zeros" in kind else X

@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from trees import kit
 
 import tabtta
+from tabtta.export.wrapper import export_model
 from tabtta.libraries.reading import read_trees
 
 NOISE = {"alpha": 0.5, "beta": 0.3, "engine": "baked"}
@@ -84,8 +85,7 @@ def deployed(request):
 
 
 def test_onnx_runtime_gives_the_wrappers_predictions(deployed):
-    import onnxruntime
-
+    onnxruntime = pytest.importorskip("onnxruntime")
     # The converter follows new releases of scikit-learn with some delay.
     to_onnx = pytest.importorskip("skl2onnx", exc_type=ImportError).to_onnx
     tta, exported, X = deployed
@@ -97,7 +97,7 @@ def test_onnx_runtime_gives_the_wrappers_predictions(deployed):
 def test_shap_values_add_up_to_the_wrappers_predictions(deployed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        import shap
+        shap = pytest.importorskip("shap")
 
     tta, forest, X = deployed
     features = X[:40]
@@ -121,6 +121,13 @@ def test_from_the_exact_engine_the_fewest_draws_within_the_tolerance_are_taken(c
     trees = read_trees(exported[-1] if hasattr(exported, "steps") else exported).trees
     assert (report.n_trees, report.n_nodes) == (trees.n_trees, trees.n_nodes)
     assert f"{report.n_trees:,} trees" in str(report)
+
+
+def test_with_no_tolerance_the_draws_stop_at_eight():
+    X, y = noisy(0, 200)
+    tta = tabtta.wrap(kit.Light(n_estimators=2).fit(X, y), X, alpha=1)
+    report = export_model(tta._fitted())[1]
+    assert report.n_draws == 8 and report.gap > 0.05
 
 
 def test_shrinkage_alone_needs_one_copy_of_each_tree():

@@ -25,7 +25,7 @@ from tabtta.plans.predictor import Predictor
 from tabtta.preprocessing.pipelines import unwrap
 from tabtta.trees.flat import UnsupportedModel
 
-TOLERANCE = 0.05
+_TOLERANCE, _MOST_DRAWS = 0.05, 8  # where no tolerance is given, whichever is reached first
 _DRAWS_TRIED = (1, 2, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 _GAP_ROWS, _GAP_CELLS = 2000, 1 << 22
 
@@ -33,15 +33,16 @@ _GAP_ROWS, _GAP_CELLS = 2000, 1 << 22
 def export_model(
     predictor: Predictor,
     n_draws: int | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     table: Table | None = None,
 ) -> tuple[Any, ExportReport]:
     """The gap is measured on `table`, or else on made-up rows."""
     if n_draws is not None:
         require_count("n_draws", n_draws, 1, MAX_DRAWS)
-    if isinstance(tolerance, bool) or not (isinstance(tolerance, Real) and tolerance > 0):
+    is_number = isinstance(tolerance, Real) and not isinstance(tolerance, bool)
+    if tolerance is not None and not (is_number and tolerance > 0):
         raise ValueError(
-            f"tolerance is {tolerance!r}; pass a positive number, such as {TOLERANCE}."
+            f"tolerance is {tolerance!r}; pass a positive number, such as {_TOLERANCE}."
         )
     if len(predictor.models) > 1:
         raise refusal("export() takes one model, not a list of fold models")
@@ -52,7 +53,7 @@ def export_model(
 
 
 def _export(
-    predictor: Predictor, n_draws: int | None, tolerance: float, table: Table | None
+    predictor: Predictor, n_draws: int | None, tolerance: float | None, table: Table | None
 ) -> tuple[Any, ExportReport]:
     shells, _, final = taken_apart(predictor.models[0])
     if predictor.plan.smoothing_of(0).is_plain:
@@ -79,7 +80,7 @@ def _export(
 
 
 def _bake(
-    predictor: Predictor, n_draws: int | None, tolerance: float, table: Table
+    predictor: Predictor, n_draws: int | None, tolerance: float | None, table: Table
 ) -> tuple[BakedEngine, Predictor, Array, Array]:
     """The engine to export and its predictor, with its predictions and the wrapper's."""
     plan, own = predictor.plan, _tree_engine(predictor)
@@ -88,6 +89,7 @@ def _bake(
     elif n_draws is None and plan.engine == "baked":
         n_draws = own.averaging.n_draws
     wanted = predictor.respond(table, plan.outputs.main, None)
+    last = n_draws or (_MOST_DRAWS if tolerance is None else None)
     for n in [n_draws] if n_draws else _DRAWS_TRIED:
         if isinstance(own, BakedEngine) and own.n_draws == n:
             engine = own
@@ -98,7 +100,7 @@ def _bake(
             baked_plan = replace(plan, engine="baked", averaging=engine.averaging)
             baked = Predictor(predictor.models, baked_plan, [engine])
         found = wanted if baked is predictor else baked.respond(table, plan.outputs.main, None)
-        if n_draws or gap(found, wanted) <= tolerance:
+        if n == last or gap(found, wanted) <= (tolerance or _TOLERANCE):
             return engine, baked, found, wanted
     raise ValueError(
         f"With {n} draws a tree the export's gap is still {gap(found, wanted):.2g}, above "
