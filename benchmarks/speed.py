@@ -35,11 +35,11 @@ PEERS = ("own", "oneDAL", "ONNX Runtime")
 
 
 def lightgbm(trees: int = 300, leaves: int = 31) -> LGBMClassifier:
-    return LGBMClassifier(n_estimators=trees, num_leaves=leaves, verbose=-1)
+    return LGBMClassifier(n_estimators=trees, num_leaves=leaves, n_jobs=1, verbose=-1)
 
 
 def xgboost(trees: int = 300, depth: int = 6) -> XGBClassifier:
-    return XGBClassifier(n_estimators=trees, max_depth=depth)
+    return XGBClassifier(n_estimators=trees, max_depth=depth, n_jobs=1)
 
 
 def catboost(X: pd.DataFrame) -> CatBoostClassifier:
