@@ -22,7 +22,7 @@ _0 = np.intp(0)  # Numba would compile a kernel again for each literal argument
 # symmetric one has one chance a level, as in CatBoost's trees. A trunk is three levels above eight
 # cubes. A twig is a split into two leaves, and a fork is any other.
 _SYMMETRIC, _CUBE, _TRUNK, _TWIG, _FORK, _INSIDE = range(6)
-_FEWEST_IN_A_CUBE = 5  # splits; the rest are made up, and always go left
+_FEWEST_IN_A_CUBE = 4  # splits; the rest are made up, and always go left
 Leaves = tuple[Array, ...]  # below each symmetric cube, cube, twig and fork
 
 
