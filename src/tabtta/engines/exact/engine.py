@@ -1,7 +1,8 @@
 """The exact engine: the expectation of a sum of trees under the noise, in closed form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Expectation:
         n_rows = rows.features.shape[1]
         out = np.empty((n_rows, len(self.base)))
         if n_rows == 1:
-            walk_rows(*self._singly, rows.features, rows.bins, 0, 1, 1.0, out)
+            self._singly(rows.features, rows.bins, 0, 1, 1.0, out)
         else:
             n_splits, n_questions = self.sides.size // 2 + 1, len(self.asked.questions)
             block = _BLOCK_SPLIT * n_splits + _BLOCK_QUESTION * n_questions
@@ -49,9 +50,7 @@ class Expectation:
             def run(start: int, stop: int) -> None:
                 by_row = block / max(1, min(stop - start, LANES)) - _ANSWER * n_questions
                 if (share := by_row / (_VISIT * n_splits)) > self.least_share:
-                    start = walk_rows(
-                        *self._singly, rows.features, rows.bins, start, stop, share, out
-                    )
+                    start = self._singly(rows.features, rows.bins, start, stop, share, out)
                 if start < stop:
                     given = self.asked, rows.features, rows.bins, start, stop
                     sweep_rows(*given, self.schedule, self.swept, blank_table(self.height), out)
@@ -61,10 +60,11 @@ class Expectation:
         return out
 
     @cached_property
-    def _singly(self) -> tuple[Any, ...]:
-        """As plain tuples: Numba takes microseconds to recognise a named one."""
-        asked, schedule, walk = tuple(self.asked), tuple(self.schedule), tuple(self.walk)
-        return asked, schedule, self.swept, self.height, walk, self.sides
+    def _singly(self) -> Callable[..., int]:
+        """`walk_rows`, on plain tuples: Numba takes microseconds to recognise a named one."""
+        plain: list[Any] = [tuple(named) for named in (self.asked, self.schedule, self.walk)]
+        asked, schedule, walk = plain
+        return partial(walk_rows, asked, schedule, self.swept, self.height, walk, self.sides)
 
 
 class ExactEngine(TreeEngine):

@@ -184,8 +184,8 @@ class _Builder:
             later = waits[self.earlier[steps] >> 1]
             now, steps = steps[~later], steps[later]
             above, is_right = self.earlier[now] >> 1, self.earlier[now] & 1 == 1
-            row, low, high = self.rows[:, above]
-            bound = np.where(is_right, low, high)
+            row, low, high = (rows[above] for rows in self.rows)
+            bound = np.asarray(np.where(is_right, low, high))
             old = np.where(bound < len(self.splits), bound, NEVER)
             is_tighter = (bound <= ALWAYS) | ((threshold[row] < threshold[old]) != is_right)
             new = np.where(is_tighter, row, bound)

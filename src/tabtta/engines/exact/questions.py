@@ -113,7 +113,7 @@ def fill_table(
     # score as seen from the left and from the right: one that is fixed is out of reach of both.
     # Then comes its chance to stay. A level's state is its chance of being redrawn.
     keys, state = np.zeros((3,) + table.shape[1:]), np.zeros((3,) + table.shape[1:], np.float32)  # noqa: RUF005
-    key, now, cells = keys.reshape(3, width), state.reshape(3, width), table.reshape(-1, width)
+    key, now, lanes = keys.reshape(3, width), state.reshape(3, width), table.reshape(-1, width)
     for i in range(0, width, LANES):
         store(table, NEVER, i, _ZERO)
         store(table, ALWAYS, i, _ONE)
@@ -155,7 +155,7 @@ def fill_table(
                 elif question.kind == MEMBER:
                     for j in range(i, min(i + LANES, width)):
                         code = np.uint64(key[0, j] if 0 <= key[0, j] < other else other)
-                        cells[q, j] = nan != 0 if np.isnan(key[0, j]) else sets[np.uint64(a), code]
+                        lanes[q, j] = nan != 0 if np.isnan(key[0, j]) else sets[np.uint64(a), code]
                 elif question.kind == STAYS:
                     for j in range(i, min(i + LANES, width)):
                         now[2, j], at = _ONE, np.uint64(origin + key[2, j])

@@ -93,7 +93,8 @@ def _walk(walk: Walk, leaves: Array, table: Array, share: float, spare: float, o
                 end += np.uint64((right >= 0) & (p != _ONE))
                 at += np.uint64(1)
             last = roots[first + n_trees - 1, 0]
-            spare, done = spare + share * (last - done) - end, last
+            spare += share * float(last - done) - float(end)
+            done = last
             if spare < 0:
                 return spare
             for i in range(np.int64(end) - 1, n_trees - 1, -1):
