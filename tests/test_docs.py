@@ -120,9 +120,9 @@ def test_the_reference_gives_every_parameter_with_its_default():
 
 
 def test_the_format_page_names_every_field_of_a_plan():
-    plan = json.loads(read("tests/fixtures/function-plan-v1.json"))
+    plan = json.loads(read("tests/fixtures/tree-plan-v2.json"))
     schema = plan["schema"]
-    parts = [plan, plan["outputs"], plan["checks"], schema, *schema["columns"]]
+    parts = [plan, plan["outputs"], plan["checks"], plan["calibration"], schema, *schema["columns"]]
     fields = {field for part in parts + schema["variables"] for field in part}
     assert fields <= set(re.findall(r"`(\w+)`", read("docs/plan-format.md")))
 
