@@ -233,7 +233,7 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         self,
         n_draws: int | None = None,
         *,
-        tolerance: float = 0.05,
+        tolerance: float | None = None,
         X: Any = None,
         return_report: bool = False,
     ) -> Any:
@@ -242,7 +242,8 @@ class BaseTTA(MetaEstimatorMixin, BaseEstimator):
         Each tree becomes `n_draws` copies. By default a baked wrapper keeps its own, so that the
         two predict the same. An exact one takes the fewest for which the root mean square
         difference is within `tolerance` standard deviations of its predictions, on `X` or else on
-        made-up rows. With `return_report`, the result is the model and its `ExportReport`.
+        made-up rows; with no tolerance it aims for 0.05, and stops at 8. With `return_report`, the
+        result is the model and its `ExportReport`.
         """
         from tabtta.export.wrapper import export_model
 
