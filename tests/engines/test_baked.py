@@ -132,7 +132,7 @@ def test_a_small_forest_of_deep_trees_is_baked_with_several_draws(tmp_path):
     model = RandomForestRegressor(30, random_state=0).fit(X, y)
     tta = tabtta.wrap(model, X, alpha=0.3)
     assert tta.engine_ == "baked"
-    assert "4 draws" in tta.summary().engine_reason
+    assert "7 draws" in tta.summary().engine_reason
     tta.save(tmp_path / "plan.json")
     np.testing.assert_array_equal(
         tabtta.load(tmp_path / "plan.json", model).predict(X), tta.predict(X)

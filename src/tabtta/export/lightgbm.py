@@ -73,7 +73,7 @@ def _add_flags(header: dict[str, str], parameters: str, baked: Rounds, named: bo
 def _block(tree: Nodes, zero_is_missing: list[int]) -> str:
     """Splits and leaves are numbered apart, and leaf k is written as the child ~k."""
     is_split = tree.left >= 0
-    number = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split))
+    number = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split, dtype=np.int64))
     decision = np.where(np.isin(tree.feature, zero_is_missing), _MISSING_ZERO, _MISSING_NAN)
     decision += _DEFAULT_LEFT * tree.missing_left
     threshold: list[float] = tree.threshold.tolist()

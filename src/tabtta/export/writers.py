@@ -44,7 +44,8 @@ def refusal(reason: object) -> ValueError:
 
 def taken_apart(model: Any) -> tuple[list[Any], list[Any], Any]:
     """An exportable model's shells from the outside in, its steps, and its forest or booster."""
-    shells, (steps, final) = [], split(model)
+    shells: list[Any] = []
+    steps, final = split(model)
     while type(final).__name__ in _SHELLS and (inner := inner_models(final)):
         more, within = split(inner[0][0])
         shells, steps, final = [*shells, final], steps + more, within

@@ -28,7 +28,7 @@ _NODE = np.dtype(
     ],
     align=True,
 )  # fmt: skip
-_Split = tuple[int, float, bool, int]  # feature, threshold, missing_left, members
+_Split = tuple[Any, float, bool, Any]  # feature, threshold, missing_left, members
 
 
 class Source(NamedTuple):
@@ -107,7 +107,7 @@ def _sent(source: Source, members: int, new: float) -> int:
 @kernel
 def _grow_all(source: Source, fixed: FixedCells, moved: Array, nodes: Array, copies: Array) -> int:
     """Fill `copies` with (tree, draws that give this copy, end); -1 if `nodes` is too short."""
-    n, end, weight = 0, np.int64(0), np.empty((2, len(source.feature)))
+    n, end, weight = 0, source.offsets[0], np.empty((2, len(source.feature)))
     for tree in range(len(source.offsets) - 1):
         first, root = n, source.offsets[tree]
         for draw in range(len(moved)):
@@ -163,8 +163,10 @@ def _next(
     The last is 0 if that settles the split. Otherwise it is the side of the fixed cells, and
     both sides come back to the same split knowing more.
     """
-    f, own, nan = np.int64(source.feature[node]), source.threshold[node], source.missing_left[node]
-    members, sets = np.int64(source.members[node]), source.sets
+    # As int64, so that every split below is of one type.
+    f: Any = np.int64(source.feature[node])
+    members: Any = np.int64(source.members[node])
+    own, nan, sets = source.threshold[node], source.missing_left[node], source.sets
     plain = f, own, nan, members
     if np.isnan(moved):
         return plain, _sides(plain, sets, nodes, at), 0
@@ -209,7 +211,7 @@ def _known(f: int, nodes: Array, at: int) -> tuple[float, float, bool]:
     """The stretch (low, high] to which the path confines a feature, and whether it can be NaN."""
     low, high, nan = -np.inf, np.inf, True
     while nodes[at].parent >= 0:
-        parent = np.int64(nodes[at].parent)
+        parent = nodes[at].parent
         above, left = nodes[parent], nodes[parent].left == at
         if above.feature == f:
             nan &= above.missing_left == left
@@ -230,7 +232,7 @@ def _sides(split: _Split, sets: Array, nodes: Array, at: int) -> int:
         return sides or _LEFT
     possible = np.ones(sets.shape[1], np.bool_)
     while nodes[at].parent >= 0:
-        parent = np.int64(nodes[at].parent)
+        parent = nodes[at].parent
         if nodes[parent].feature == f:
             possible &= sets[nodes[parent].members] == (nodes[parent].left == at)
         at = parent

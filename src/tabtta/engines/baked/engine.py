@@ -17,10 +17,11 @@ from tabtta.models.view import ModelView
 from tabtta.noise.law import Noise
 from tabtta.trees.flat import UnsupportedModel
 
-FOREST_DRAWS = 100  # over all of a forest's trees
-BOOSTER_DRAWS = 8  # for each tree
 MAX_NODES = 1 << 26  # in all the copies, where there are several
-# A forest with fewer trees than draws is baked if they are too large to sweep, and few copies do.
+_BOOSTER_DRAWS = 8  # for each tree
+_LARGE_FOREST = 100  # from this many trees on, one draw each is enough
+_SMALL_FOREST_DRAWS = 200  # over all the trees; 100 lost a fifth of the exact engine's gain
+# A small forest is baked if its trees are too large to sweep, and few copies of each will do.
 _FEWEST_TREES, _FEWEST_NODES_A_TREE = 25, 500
 
 Routes = Callable[[Any, int, int, int, Array], Array]
@@ -36,13 +37,14 @@ class BakedEngine(TreeEngine):
             return False
         trees = view.tree_model.trees
         deep = trees.n_nodes >= _FEWEST_NODES_A_TREE * trees.n_trees
-        return trees.n_trees >= (_FEWEST_TREES if deep else FOREST_DRAWS)
+        return trees.n_trees >= (_FEWEST_TREES if deep else _LARGE_FOREST)
 
     def __init__(self, view: ModelView, feature_map: FeatureMap, averaging: Averaging) -> None:
         if feature_map.model.inputs is not None:
             raise UnsupportedModel("its trees split on statistics of categories")
         trees = feature_map.trees
-        usual = -(-FOREST_DRAWS // trees.n_trees) if view.is_forest else BOOSTER_DRAWS
+        usual = 1 if trees.n_trees >= _LARGE_FOREST else -(-_SMALL_FOREST_DRAWS // trees.n_trees)
+        usual = usual if view.is_forest else _BOOSTER_DRAWS
         most = max(1, MAX_NODES // trees.n_nodes)
         self.n_draws = averaging.n_draws or min(usual, most)
         if self.n_draws > most:
