@@ -108,7 +108,7 @@ def test_shap_values_add_up_to_the_wrappers_predictions(deployed):
     np.testing.assert_allclose(total, tta.predict_proba(X[:40]), atol=1e-6)
 
 
-@pytest.mark.parametrize("case", ["forest-pipeline", "lightgbm"])
+@pytest.mark.parametrize("case", ["forest-pipeline", "lightgbm", "catboost"])
 def test_from_the_exact_engine_the_fewest_draws_within_the_tolerance_are_taken(case):
     model, X, _ = tree_case(case)
     tta = tabtta.wrap(model, X, alpha=0.5, beta=0.2, engine="exact")

@@ -29,6 +29,11 @@ def save(estimator: Any, path: Path) -> None:
     estimator.save_model(str(path))
 
 
+def n_leaves(estimator: Any) -> int:
+    """A symmetric tree has one for every set of answers, and so more than it was given."""
+    return int(estimator.get_tree_leaf_counts().sum())
+
+
 def _fill(model: Any, baked: Rounds, named: bool) -> None:
     trees = baked.trees
     asked = [_questions(tree) for tree in trees]

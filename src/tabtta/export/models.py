@@ -73,8 +73,11 @@ def baked_booster(engine: BakedEngine, final: Any, smoothing: Smoothing) -> tupl
         trees.feature[is_flag] = [place[c] for c in column]
     rounds = in_rounds(trees, shift, whole_counts=not library.records_weights)
     baked = Rounds(rounds, model.encode, list(flags.values()))
-    written = WRITERS[type(library)].write(final, baked)
-    return _behind(steps, written), len(baked.trees), sum(len(tree.left) for tree in baked.trees)
+    writer, n_trees = WRITERS[type(library)], len(baked.trees)
+    written, n_nodes = writer.write(final, baked), sum(len(tree.left) for tree in baked.trees)
+    if writer.n_leaves:
+        n_nodes = 2 * writer.n_leaves(written) - n_trees
+    return _behind(steps, written), n_trees, n_nodes
 
 
 def _behind(steps: list[Any], final: Any) -> Any:

@@ -25,12 +25,13 @@ _SHELLS = ("FixedThresholdClassifier", "TunedThresholdClassifierCV", "Transforme
 class Writer:
     write: Callable[[Any, Rounds], Any]  # a copy of a booster with other trees
     save: Callable[[Any, Path], None] | None = None  # to the library's own kind of file
+    n_leaves: Callable[[Any], int] | None = None  # where writing changes their number
 
 
 WRITERS: dict[type[Adapter], Writer] = {
     LightGBM: Writer(lightgbm.write, lightgbm.save),
     XGBoost: Writer(xgboost.write, xgboost.save),
-    CatBoost: Writer(catboost.write, catboost.save),
+    CatBoost: Writer(catboost.write, catboost.save, catboost.n_leaves),
     GradientBoosting: Writer(boosting.write_gradient),
     HistogramBoosting: Writer(boosting.write_histogram),
 }
