@@ -46,7 +46,7 @@ class Overriding(ensemble.RandomForestClassifier):
         (forest(), {"average": "median"}, "sampled", "other than the plain mean"),
         (forest(), {"original_weight": 0.5}, "sampled", "other than the plain mean"),
         (LogisticRegression(), {}, "sampled", "LogisticRegression is not one of"),
-        (make_pipeline(PCA(), forest()), {}, "sampled", "PCA may mix columns"),
+        (make_pipeline(PCA(), forest()), {}, "sampled", "PCA mixes columns"),
         (make_pipeline(FunctionTransformer(np.abs), forest()), {}, "exact", "closed form"),
         (Overriding(5), {}, "sampled", "its own predict_proba"),
         (kit.Light(linear_tree=True), {}, "sampled", "linear"),
