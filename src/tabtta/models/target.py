@@ -46,25 +46,41 @@ def from_own_scale(back: Any, values: Array) -> Array:
     )
 
 
-def require_same_scale(loss: Loss, y: Array, predicted: Array) -> None:
+def floor_of(back: Any, y: Array) -> Array:
+    """For each column of `y`, on the model's own scale: zero if it is never negative, or -inf."""
+    zero = np.zeros((1, y.shape[1]))
+    if back is not None:
+        try:
+            with np.errstate(all="ignore"):
+                zero = np.asarray(back.transformer_.transform(zero), float).reshape(1, -1)
+        except ValueError:  # the transform keeps predictions above zero by itself
+            zero = zero - np.inf
+    return np.where((y >= zero).all(axis=0), zero[0], -np.inf)
+
+
+def require_same_scale(loss: Loss, y: Array, predicted: Array, weight: Array) -> None:
     """Refuse a target that plainly is not what the model predicts. Both are (rows, outputs)."""
-    mean, own = y.mean(axis=0), predicted.mean(axis=0)
+    share = weight / weight.sum()
+    n_rows = 1 / (share @ share)
+
+    def deviation(values: Array) -> Array:
+        return np.asarray(np.sqrt(share @ (values - share @ values) ** 2))
+
+    mean, own = share @ y, share @ predicted
     gap, size = np.abs(mean - own), np.maximum(np.abs(mean), np.abs(own))
-    apart = (gap > 4 * predicted.std(axis=0)) & (gap > size / 2)
-    apart |= (gap > 0.8 * size) & ((y >= 0).mean(axis=0) > 0.9) & (own > 0)
+    apart = (gap > 4 * deviation(predicted)) & (gap > size / 2)
+    apart |= (gap > 0.8 * size) & (share @ (y >= 0) > 0.9) & (own > 0)
     if loss.aims_at_mean:
-        apart &= gap > 4 * (y - predicted).std(axis=0) / np.sqrt(len(y))
+        apart &= gap > 4 * deviation(y - predicted) / np.sqrt(n_rows)
     else:  # a quantile may lie far from the mean, but not beyond nearly every value
         level = loss.parameter if loss.name in ("quantile", "expectile") else 0.5
         assert level is not None
-        few = 0.04 * np.array([[level], [1 - level]]) * len(y)
-        apart &= (
-            (np.array([(y <= predicted).sum(0), (y >= predicted).sum(0)]) < few) & (few > 1)
-        ).any(axis=0)
-        apart &= np.median(y, axis=0) != 0
+        few = 0.04 * np.array([[level], [1 - level]])
+        sides = np.array([share @ (y <= predicted), share @ (y >= predicted)])
+        apart &= ((sides < few) & (few * n_rows > 1)).any(axis=0) & (share @ (y == 0) < 0.5)
     for k in np.flatnonzero(apart)[:1]:
         raise ValueError(
             f"y is not what the model predicts: its mean is {mean[k]:.4g}, and that of the "
             f"predictions {own[k]:.4g}. Pass y on the scale that the model was fitted on, such as "
-            "its logarithm. For a model that was fitted with an offset, pass your own scoring."
+            "its logarithm. For a model that was fitted with an offset, pass a scorer of your own."
         )

@@ -21,7 +21,7 @@ from tabtta.losses import Loss
 from tabtta.models.blend import checked_blend, is_blend
 from tabtta.models.hints import input_width, match_names, read_hints
 from tabtta.models.outputs import Outputs, own_response, read_outputs
-from tabtta.models.target import from_own_scale, require_same_scale, to_own_scale
+from tabtta.models.target import floor_of, from_own_scale, require_same_scale, to_own_scale
 from tabtta.models.threads import thread_count
 from tabtta.models.training_loss import class_weights, training_loss
 from tabtta.models.view import view_of
@@ -133,10 +133,11 @@ def _goal(engine: Engine, data: LabelledData, options: Options, back: Any) -> Go
         by_class = np.ones(len(data.classes))
         by_class[data.target] = by_row
     undo = None if back is None else partial(from_own_scale, back)
+    floor = floor_of(back, data.target) if data.classes is None else None
     loss = training_loss(view.model)
     if loss.is_known and loss.classifies != (data.classes is not None):
         loss = Loss("squared_error" if data.classes is None else "log_loss")
-    return Goal(loss, options.scoring, options.calibrate, by_class, undo)
+    return Goal(loss, options.scoring, options.calibrate, by_class, undo, floor)
 
 
 def _require_tunable(tuning: Tuning, engine: Engine, front: list[Any], rows: str) -> None:
@@ -147,7 +148,7 @@ def _require_tunable(tuning: Tuning, engine: Engine, front: list[Any], rows: str
     if data.classes is None and goal.loss.is_known and not callable(goal.scoring):
         some = data.take(some_rows(np.arange(len(data)), _SCALE_ROWS, data.weight, 0))
         predicted = own_response(view.model, view.outputs, "value", some.X)
-        require_same_scale(goal.loss, some.target, predicted)
+        require_same_scale(goal.loss, some.target, predicted, some.weight_or_ones)
     if uses_labels(front) and rows != "holdout":
         raise NoValidationRows(
             "the steps before the noise may have seen these labels; pass other rows with "

@@ -105,9 +105,10 @@ class Judge:
     def _spoils_values(self, output: ValidationOutput, by_loss: bool) -> bool:
         objective, y = self.objective, self.objective.y
         before, after = (objective.outputs.respond(x.raw, "value") for x in (self.plain, output))
-        never_negative = np.minimum(before, y).min(axis=0) >= 0
-        if (after.min(axis=0) < -1e-6 * after.std(axis=0))[never_negative].any():
-            return True
+        if (floor := objective.goal.floor) is not None:
+            below = after.min(axis=0) < floor - 1e-6 * after.std(axis=0)
+            if (below & (before.min(axis=0) >= floor)).any():
+                return True
         if not (by_loss and objective.loss.name == "squared_error"):
             return False
         # A few large errors can decide squared error, while the usual row gets worse.

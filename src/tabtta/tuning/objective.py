@@ -44,6 +44,7 @@ class Goal:
     class_weight: Array | None = None  # for each class, as the model weighed it in training
     # From the scale that is tuned on to the one that a scorer expects.
     undo: Callable[[Array], Array] | None = None
+    floor: Array | None = None  # for each of a regressor's outputs: its zero, if it must stay above
 
     @property
     def wants_probabilities(self) -> bool:
