@@ -173,6 +173,7 @@ def measure(name: str, target: str, seed: int) -> dict:
         "loss_pct": 100 * (after.mean() / before.mean() - 1),
         "loss_pct_se": 100 * (after - before).std() / np.sqrt(len(after)) / before.mean(),
         "out_of_range": int(((wrapped < low - 1e-6) | (wrapped > high + 1e-6)).sum()),
+        "negative_pct": 100 * ((wrapped < 0).mean() - (plain < 0).mean()),
         "changed": not np.array_equal(plain, wrapped),
     }  # fmt: skip
 
@@ -194,7 +195,11 @@ def main() -> None:
                 )
     found = pd.DataFrame(rows)
     print(f"\n{len(found)} wrappers; the loss changes by {found.loss_pct.mean():+.1f}% on average.")
-    print(found[(found.loss_pct > 1e-4) | (found.out_of_range > 0)].round(2).to_string(index=False))
+    print(
+        found[(found.loss_pct > 1e-4) | (found.out_of_range > 0) | (found.negative_pct > 0.5)]
+        .round(2)
+        .to_string(index=False)
+    )
     if not options.match:
         found.to_csv(RESULTS, index=False, float_format="%.4g")
 

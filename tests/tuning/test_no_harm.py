@@ -122,6 +122,15 @@ def test_a_forest_never_predicts_below_its_lowest_label():
     assert tta.predict(X_new).min() >= 0
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_booster_of_many_zeros_dips_below_them_no_more_often(seed):
+    luck = np.random.default_rng(seed).normal(size=800)
+    spend = np.maximum(X[:800, 0] + np.sin(2 * X[:800, 1]) + luck - 1, 0)
+    model = LightRegressor(n_estimators=30, num_leaves=12).fit(X[:800], spend)
+    tta = tabtta.wrap(model, X[:800], spend, cv=3)
+    assert (tta.predict(X_new) < 0).mean() < (model.predict(X_new) < 0).mean() + 0.02
+
+
 def test_a_scaled_target_that_is_never_negative_stays_so():
     (rows, price), (new, _) = prices(1500, 0), prices(8000, 1)
     model = TransformedTargetRegressor(LightRegressor(), transformer=StandardScaler())

@@ -106,8 +106,11 @@ class Judge:
         objective, y = self.objective, self.objective.y
         before, after = (objective.outputs.respond(x.raw, "value") for x in (self.plain, output))
         if (floor := objective.goal.floor) is not None:
-            below = after.min(axis=0) < floor - 1e-6 * after.std(axis=0)
-            if (below & (before.min(axis=0) >= floor)).any():
+            # A booster of a target with many zeros dips below them by itself, but not often.
+            few, more = (
+                objective.share @ (x < floor - 1e-6 * x.std(axis=0)) for x in (before, after)
+            )
+            if (more > few + np.sqrt(few / len(y))).any():
                 return True
         if not (by_loss and objective.loss.name == "squared_error"):
             return False
