@@ -225,6 +225,32 @@ def test_widths_that_fit_shuffled_labels_claim_no_gain():
         assert tabtta.wrap(model, X, y, cv=3, leaves="refit").summary().gain.low < 0
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e12])
+def test_the_targets_unit_does_not_matter(unit):
+    (X, y), (X_new, y_new) = table(0, 600), table(1, 2000)
+    model = LGBMRegressor(**LIGHT).fit(X, y * unit)
+    tta = tabtta.wrap(model, X, y * unit, cv=2, leaves="refit")
+    before, after = (squared_error(y_new, m.predict(X_new) / unit) for m in (model, tta))
+    assert after < 0.9 * before
+
+
+@pytest.mark.parametrize("kind", [LGBMRegressor, LGBMClassifier])
+def test_a_model_that_makes_no_error_stays_right(kind):
+    X = np.random.default_rng(0).integers(4, size=(400, 2)) * 1.0
+    y = (X[:, 0] > 1) * 1
+    model = kind(**LIGHT | {"learning_rate": 1.0}).fit(X, y)
+    assert tabtta.wrap(model, X, y, cv=2).predict(X) == pytest.approx(y, abs=1e-3)
+    assert tabtta.wrap(model, X, y, cv=2, leaves="refit").predict(X) == pytest.approx(y, abs=0.1)
+
+
+def test_outputs_in_different_units_all_gain():
+    (X, y), (X_new, y_new) = ((X, np.c_[y, 1e3 * (y - 2 * X[:, 0])]) for X, y in map(table, (0, 1)))
+    model = XGBRegressor(**XGB).fit(X, y)
+    tta = tabtta.wrap(model, X, y, cv=3, leaves="refit")
+    before, after = (np.square(m.predict(X_new) - y_new).mean(axis=0) for m in (model, tta))
+    assert (after < 0.95 * before).all()
+
+
 def test_threads_change_no_prediction():
     (model, _, tta), (X, y) = refitted(), table(0)
     assert np.array_equal(tabtta.wrap(model, X, y, cv=3, n_jobs=2).predict(X), tta.predict(X))

@@ -28,7 +28,10 @@ class ColumnChange:
 
 @dataclass(frozen=True)
 class Curve:
-    """The gain on the tuning rows against one strength, with the others near their choice."""
+    """The gain on the tuning rows against one strength, with the others near their choice.
+
+    It is that of the model's own leaves, also where they are refitted afterwards.
+    """
 
     parameter: Literal["alpha", "beta", "shrinkage"]
     strengths: tuple[float, ...]

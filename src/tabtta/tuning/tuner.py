@@ -82,14 +82,10 @@ def tune(
     alone = search.shrinkage_alone() if smoothing.shrinkage and space.shrinkage else 0.0
     kept, without = calibrator.for_model(model, data.table, smoothing, space.free), gains.mean()
 
-    obstacle, found = space.leaf_obstacle, None
-    if space.leaves != "keep":
-        obstacle = rows_obstacle(model, validation, data)
-        if obstacle and space.leaves == "refit":
-            raise NoValidationRows(obstacle)
-        if not obstacle and space.leaves == "auto":
-            obstacle = auto_obstacle(validation, data, _by_importance(validation))
-        found = None if obstacle else _with_refit(judge, second, data, search, n_threads)
+    why_kept, found = _why_kept(model, validation, data, space), None
+    if space.leaves != "keep" and not why_kept:
+        found = _with_refit(judge, second, data, search, n_threads)
+        why_kept = None if found else NO_CLEAR_GAIN
     refit, deployed = None, kept
     if found:
         refit, smoothing, output, optimism = found
@@ -109,13 +105,27 @@ def tune(
         validation.certain,
         Gain(objective.label, estimate, *interval, alone, estimate - float(without)),
         LossChange(objective.loss.label, judge.loss_change(output)) if objective.has_loss else None,
-        search.curves(smoothing),
+        search.curves(kept),
         *_decisions(judge, output),
         _predictions(judge, output),
         refit,
         kept if refit else None,
-        None if refit else obstacle or NO_CLEAR_GAIN * (space.leaves == "auto") or None,
+        why_kept,
     )
+
+
+def _why_kept(
+    model: Engine, validation: ValidationSet, data: LabelledData, space: Space
+) -> str | None:
+    """What keeps the search from trying a refit, other than the user's word."""
+    if space.leaves == "keep":
+        return space.leaf_obstacle
+    obstacle = rows_obstacle(model, validation, data)
+    if space.leaves == "auto":
+        return obstacle or auto_obstacle(validation, data, _by_importance(validation))
+    if obstacle:
+        raise NoValidationRows(obstacle)
+    return None
 
 
 def _with_refit(
