@@ -39,7 +39,8 @@ HALF = {
     for i, table in enumerate(tables)
 }
 QUICK = ["australian", "german", "abalone", "concrete"]
-MODELS = ["lightgbm", "bagged", "xgboost", "catboost"]
+# "bagged" is five fold models of the tuned LightGBM, and "forced" is it with leaves="refit".
+MODELS = ["lightgbm", "bagged", "xgboost", "catboost", "forced"]
 # Depth, least child weight, column share and row share.
 XGBOOST = [(2, 1, 0.5, 0.7), (4, 3, 0.5, 0.7), (6, 1, 0.7, 0.8)]
 RESULTS = Path(__file__).parent / "results" / "tuned.csv"
@@ -83,9 +84,9 @@ def run_fold(name: str, table: str, n_rows: int, k: int, data: Path, cache: Path
     X, y = X.iloc[shuffled].reset_index(drop=True), y[shuffled]
     train, test = folds_of(X, y, table, 3)[k]
     X_test, y_test, X, y = X.iloc[test], y[test], X.iloc[train], y[train]
-    single = "lightgbm" if name == "bagged" else name
+    single = "lightgbm" if name in ("bagged", "forced") else name
     model = cached(cache / f"{table}-{n_rows}-{single}-{k}", lambda: fit(single, X, y, table))
-    options = {}
+    options = {"leaves": "refit"} if name == "forced" else {}
     if name == "bagged":
         options["cv"] = folds_of(X, y, table, 5)
         model = [clone(model).fit(X.iloc[rows], y[rows]) for rows, _ in options["cv"]]
@@ -110,7 +111,8 @@ def run_fold(name: str, table: str, n_rows: int, k: int, data: Path, cache: Path
     return {
         "model": name, "rows": n_rows or "all", "table": table, "half": HALF[table], "fold": k,
         "metric": metric, "plain": plain[0], "gain": wrapped[0] - plain[0],
-        "gain_se": np.linalg.norm(after - before), "estimate": summary.gain.estimate,
+        "gain_se": np.linalg.norm(after - before),
+        "estimate": summary.gain.estimate if summary.gain else 0.0,
         "loss_pct": 100 * (1 - wrapped[1] / plain[1]), "kept_gain": kept[0] - plain[0],
         "kept_loss_pct": 100 * (1 - kept[1] / plain[1]), "refitted": float(summary.refitted),
         "seconds": seconds,
