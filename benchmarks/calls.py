@@ -59,6 +59,13 @@ def library_calls(model: object, train: tuple, new: tuple, folder: Path) -> Call
         "`load`": lambda: tabtta.load(plan, model),
         "pickling and unpickling": lambda: pickle.loads(pickle.dumps(tta)),
         "`export`, of a 100-tree forest": baked.export,
+        "`export`, of the booster": tta.export,
+        "*the plain model's contributions for that tenth*": lambda: model.predict(
+            tenth, pred_contrib=True
+        ),
+        "`explain` of that tenth": lambda: tta.explain(tenth),
+        "`reasons` of that tenth": lambda: tta.reasons(tenth),
+        "`plot_response`": lambda: tta.plot_response(X_new, "n1"),
         "`tabtta.evaluate`, five folds": lambda: tabtta.evaluate("lightgbm", X, y, n_jobs=-1),
     }
 
@@ -80,9 +87,13 @@ def commands(model: object, train: tuple, new: tuple, folder: Path) -> Calls:
     return {
         "`tabtta --help`": command("--help"),
         "`tabtta tune`": command("tune model.joblib train.csv --target bad -o plan.json"),
+        "`tabtta tune --export`": command(
+            "tune model.joblib train.csv --target bad -o plan.json --export smooth.joblib"
+        ),
         "*a pandas script that scores the CSV with the plain model*": python("-c", PLAIN_SCRIPT),
         "`tabtta predict`, CSV": command(predict("csv")),
         "`tabtta predict`, Parquet": command(predict("parquet")),
+        "`tabtta predict --reasons 3`, Parquet": command(predict("parquet") + " --reasons 3"),
         "`tabtta evaluate`": command("evaluate train.csv --target bad --model lightgbm --json"),
     }
 
@@ -90,8 +101,8 @@ def commands(model: object, train: tuple, new: tuple, folder: Path) -> Calls:
 def measure(n_train: int, n_new: int, folder: Path) -> dict[str, float]:
     train, new = credit_like(n_train, 11, 4, 7), credit_like(n_new, 11, 4, 8)
     model = make_model("lightgbm", train[0], "classification").fit(*train)
-    times = race(library_calls(model, train, new, folder), 1.5)
-    return times | race(commands(model, train, new, folder), 2.5)
+    times = race(library_calls(model, train, new, folder), 0.5)
+    return times | race(commands(model, train, new, folder), 1.0)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,6 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.metrics import balanced_accuracy_score, f1_score
-from sklearn.model_selection import train_test_split
 
 import tabtta
 from tabtta.calibration.matching import cutoff_shift
@@ -43,7 +42,7 @@ class Run:
     table: str
     model: str
     methods: tuple[str, ...] = ("tta",)
-    rows: int = 0  # train on only this many
+    rows: int = 0  # train on at most this many
     flipped: int = 0  # the percentage of training labels that are redrawn
 
     @property
@@ -58,15 +57,14 @@ def runs(data: Path) -> Iterator[Run]:
         sorted(p.stem for p in (data / d).glob("*.parquet")) for d in ("credit", "other")
     )
     for table in credit:
-        yield Run("credit", table, "forest", ("tta", "noise", "shrinkage", "retrained", "article"))
+        yield Run("credit", table, "forest", ("tta", "retrained", "article"))
         yield from (Run("credit", table, model) for model in ("lightgbm", "xgboost"))
         yield from (Run("weighted", table, f"{m}-weighted") for m in ("lightgbm", "xgboost"))
-        yield from (Run("stopped", table, f"{m}-stopped") for m in ("lightgbm", "xgboost"))
     for table in other:
-        yield from (Run("other", table, model) for model in ("forest", "lightgbm"))
+        yield from (Run("other", table, m, rows=6000) for m in ("small-forest", "lightgbm"))
     for table in SMALL_CREDIT:
-        yield from (Run("families", table, m) for m in ("extra-trees", "histgb", "linear", "mlp"))
-    for model in ("forest", "lightgbm"):
+        yield from (Run("families", table, m) for m in ("histgb", "linear", "mlp"))
+    for model in ("small-forest", "lightgbm"):
         yield from (Run("size", "taiwan", model, rows=n) for n in (500, 2000, 8000))
         yield from (Run("labels", "hmeq", model, flipped=share) for share in (20, 50))
 
@@ -98,31 +96,23 @@ def timed(make: Callable[[], object]) -> tuple[object, float]:
 
 
 def fit(name: str, X: pd.DataFrame, y: np.ndarray, task: str, **params: object) -> object:
-    """A stopped model finds its number of trees on a fifth of the rows, then trains on all."""
-    model = make_model(name.removesuffix("-stopped").removesuffix("-weighted"), X, task, n_jobs=1)
+    base = name.removeprefix("small-").removesuffix("-weighted")
+    model = make_model(base, X, task, n_jobs=1)
     final = model[-1].set_params(**params)
+    if name == "small-forest":
+        final.set_params(n_estimators=100)
     if name == "lightgbm-weighted":
         final.set_params(class_weight="balanced")
     if name == "xgboost-weighted":
         final.set_params(scale_pos_weight=(1 - y.mean()) / y.mean())
-    if name.endswith("-stopped"):
-        X_fit, X_stop, y_fit, y_stop = train_test_split(
-            model[0].fit_transform(X), y, test_size=0.2, stratify=y, random_state=0
-        )
-        quiet = {"verbose": False} if name.startswith("xgboost") else {}
-        final.set_params(n_estimators=2000, learning_rate=0.05, early_stopping_rounds=50)
-        final.fit(X_fit, y_fit, eval_set=[(X_stop, y_stop)], **quiet)
-        best = final.best_iteration + 1 if quiet else final.best_iteration_
-        final.set_params(n_estimators=best, early_stopping_rounds=None)
     return model.fit(X, y)
 
 
 def run_fold(run: Run, k: int, X: pd.DataFrame, y: np.ndarray, fold: tuple, cache: Path) -> dict:
     train, test = fold
-    if run.study == "other":  # several are in order of time or place, and the test rows are not
-        train = np.random.default_rng(k).permutation(train)
     generator = np.random.default_rng(k)
-    train = np.sort(generator.choice(train, run.rows, replace=False)) if run.rows else train
+    # Shuffled, as several tables are in order of time or place, and their test rows are not.
+    train = generator.permutation(train)[: run.rows] if run.rows else train
     X_train, y_train, X_test = X.iloc[train], y[train], X.iloc[test]
     if run.flipped:
         redrawn = generator.random(len(train)) < run.flipped / 100
@@ -150,14 +140,9 @@ def run_fold(run: Run, k: int, X: pd.DataFrame, y: np.ndarray, fold: tuple, cach
                 fit=lambda size: fitted(f"leaf{size}", min_samples_leaf=size)[0],
             )  # fmt: skip
         else:
-            params = {
-                "noise": {"shrinkage": 0},
-                "shrinkage": {"alpha": 0, "beta": 0, "shrinkage": "search"},
-            }.get(method, {})
-            rival, tuning = timed(lambda p=params: tabtta.wrap(model, X_train, y_train, **p))
-            if method == "tta":
-                gain = rival.summary().gain
-                found |= {"cost": tuning / seconds, "estimate": gain.estimate if gain else 0.0}
+            rival, tuning = timed(lambda: tabtta.wrap(model, X_train, y_train))
+            gain = rival.summary().gain
+            found |= {"cost": tuning / seconds, "estimate": gain.estimate if gain else 0.0}
         found[method] = target.predict(rival, X_test)
     return found
 

@@ -15,6 +15,7 @@ EXPECTED = {
     Loss("huber", 1.5): huber(1.5, D).mean(),
     Loss("pseudo_huber", 1.5): pseudo_huber(1.5, D).mean(),
     Loss("fair", 2): (4 * (abs(D) / 2 - np.log(1 + abs(D) / 2))).mean(),
+    Loss("insensitive", 1): (abs(D) - 1).clip(0).mean(),
     Loss("log_cosh"): np.log(np.cosh(D)).mean(),
     Loss("mape"): (abs(D) / Y.clip(1)).mean(),
     Loss("squared_log"): metrics.mean_squared_log_error(Y, P),
@@ -29,7 +30,7 @@ def test_a_loss_has_its_usual_value_and_gradient(loss):
     gradient, curvature = loss.derivatives(Y, np.log(P), "exp")
     numeric = (loss(Y, P * np.exp(1e-6)) - loss(Y, P * np.exp(-1e-6))) / 2e-6
     np.testing.assert_allclose(gradient, numeric, rtol=1e-4, atol=1e-6)
-    assert (curvature > 0).all()
+    assert (curvature[gradient != 0] > 0).all()
 
 
 @pytest.mark.parametrize("width", [1, 3])

@@ -11,7 +11,7 @@ from tabtta._utils.typing import Array
 
 LossName = Literal[
     "log_loss", "exponential", "squared_error", "quantile", "expectile", "huber", "pseudo_huber",
-    "fair", "log_cosh", "mape", "squared_log", "power", "tweedie", "unknown",
+    "fair", "log_cosh", "mape", "squared_log", "power", "tweedie", "insensitive", "unknown",
 ]  # fmt: skip
 _TINY = 1e-12
 
@@ -21,7 +21,7 @@ class Loss:
     """A loss by name. Those of classifiers are both measured as log-loss."""
 
     name: LossName
-    # A quantile's or expectile's level, a power, or the error at which a robust loss bends.
+    # A quantile's or expectile's level, a power, or the error at which a loss bends or starts.
     parameter: float | None = None
     reason: str = ""  # why it is unknown
 
@@ -141,6 +141,11 @@ _RULES: dict[LossName, _Rule] = {
         "fair loss",
         lambda y, p, c: c * np.abs(y - p) - c**2 * np.log1p(np.abs(y - p) / c),
         lambda y, p, c: c / (c + np.abs(y - p)),
+    ),
+    "insensitive": _Rule(
+        "error beyond {:g}",
+        lambda y, p, tube: np.maximum(np.abs(y - p) - tube, 0),
+        lambda y, p, tube: (np.abs(y - p) > tube) / _size(y, p),
     ),
     "log_cosh": _Rule(
         "log-cosh loss",

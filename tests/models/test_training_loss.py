@@ -59,7 +59,7 @@ ForestR = partial(ensemble.RandomForestRegressor, 2, max_depth=2)
         (linear_model.TweedieRegressor(power=0), SQUARED),
         (linear_model.GammaRegressor(), Loss("tweedie", 2)),
         (linear_model.SGDRegressor(loss="huber", epsilon=3), Loss("huber", 3)),
-        (svm.SVR(), ABSOLUTE),
+        (svm.SVR(epsilon=0.5), Loss("insensitive", 0.5)),
         (linear_model.Ridge(), SQUARED),
         (
             TransformedTargetRegressor(linear_model.QuantileRegressor(quantile=0.2)),

@@ -178,6 +178,16 @@ def test_a_transformed_target_is_smoothed_on_its_own_scale(in_pipeline, tmp_path
     assert tta.predict_spread(new[:20])["q50"].to_numpy() == pytest.approx(expected[:20], rel=0.5)
 
 
+def test_fold_models_that_each_scale_their_target_keep_their_own_scales():
+    rows, price = prices(600, 0)
+    splits = list(KFold(2).split(rows))
+    scaled = TransformedTargetRegressor(LightRegressor(), transformer=StandardScaler())
+    models = [clone(scaled).fit(rows[train], price[train]) for train, _ in splits]
+    found = tabtta.wrap(models, rows, price, cv=splits, alpha=0, beta=0).oof_predictions_
+    own = [model.predict(rows[test]) for model, (_, test) in zip(models, splits, strict=True)]
+    np.testing.assert_allclose(found, np.concatenate(own), rtol=1e-4, atol=1e-3)
+
+
 @pytest.mark.parametrize("objective", ["l2", "l1"])
 @pytest.mark.parametrize("given", ["raw", "logged"])
 def test_a_target_on_another_scale_is_refused(given, objective):

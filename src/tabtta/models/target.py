@@ -26,6 +26,19 @@ def without_transform(model: Any) -> tuple[Any, Any]:
     return model, None
 
 
+def share_a_scale(models: list[Any], sample: Any) -> bool:
+    """Whether the models all transform their target, and alike. Each fold fits a scaler anew."""
+    backs = [without_transform(model)[1] for model in models]
+    if any(back is None for back in backs):
+        return False
+    if len(backs) == 1:
+        return True
+    values = np.reshape(models[0].predict(sample), (sample.shape[0], -1))
+    with np.errstate(all="ignore"):
+        first, *others = (back.transformer_.transform(values.copy()) for back in backs)
+    return all(np.allclose(first, other, equal_nan=True) for other in others)
+
+
 def to_own_scale(back: Any, y: Array) -> Array:
     with np.errstate(all="ignore"):
         scaled = np.asarray(back.transformer_.transform(y.reshape(len(y), -1).copy()), float)

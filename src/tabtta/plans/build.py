@@ -21,7 +21,13 @@ from tabtta.losses import Loss
 from tabtta.models.blend import checked_blend, is_blend
 from tabtta.models.hints import input_width, match_names, read_hints
 from tabtta.models.outputs import Outputs, own_response, read_outputs
-from tabtta.models.target import floor_of, from_own_scale, require_same_scale, to_own_scale
+from tabtta.models.target import (
+    floor_of,
+    from_own_scale,
+    require_same_scale,
+    share_a_scale,
+    to_own_scale,
+)
 from tabtta.models.threads import thread_count
 from tabtta.models.training_loss import class_weights, training_loss
 from tabtta.models.view import view_of
@@ -71,14 +77,15 @@ def make_plan(
     blend = folds and options.noise_at == "input" and is_blend(models, options.cv, options.rows)
     if blend:
         models, folds = [checked_blend(models, sample_of(data.table), data.labels, classify)], False
-    front, targets, backs = noise_targets(models, options.noise_at, own_scale=True)
+    own_scale = share_a_scale(models, sample_of(data.table))
+    front, targets, backs = noise_targets(models, options.noise_at, own_scale)
     input_schema, schema, table = _schemas(models, front, targets, data, reference, options)
     sample = sample_of(table)
     outputs = read_outputs(targets[0], sample, data.labels, classify)
     for model in targets[1:]:
         if read_outputs(model, sample, data.labels, classify) != outputs:
             raise ValueError("The fold models must be of one kind, with the same classes.")
-    if backs[0] is not None:
+    if own_scale:
         outputs = replace(outputs, flat=np.ndim(models[0].predict(sample_of(data.table))) == 1)
 
     averaging = options.averaging()
@@ -108,7 +115,7 @@ def make_plan(
         input_schema, options.noise_at, smoothing, outputs, first.name, first.averaging,
         describe(smoothing, first.name, first.reason, tuned, obstacle),
         tuple(refit.leaves[engine] for engine in engines) if refit else None,
-        tuned.fallback if tuned else None, own_scale=backs[0] is not None, blend=blend,
+        tuned.fallback if tuned else None, own_scale=own_scale, blend=blend,
     )  # fmt: skip
     return Fitted(Predictor(models, plan, engines), tuned, out_of_fold)
 

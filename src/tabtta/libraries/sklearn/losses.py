@@ -16,18 +16,23 @@ def _tweedie(model: Any) -> Loss:
     return Loss("tweedie", float(model.power)) if model.power else _SQUARED
 
 
+def _insensitive(model: Any) -> Loss:
+    return Loss("insensitive", float(model.epsilon))
+
+
 _BY_CLASS: dict[str, _Rule] = {
     "PoissonRegressor": lambda _: Loss("tweedie", 1.0),
     "GammaRegressor": lambda _: Loss("tweedie", 2.0),
     "TweedieRegressor": _tweedie,
     "HuberRegressor": lambda model: Loss("huber", float(model.epsilon * model.scale_)),
     "QuantileRegressor": lambda model: Loss("quantile", float(model.quantile)),
-    # Outside its narrow tube, the loss of support vectors is the absolute error.
-    **dict.fromkeys(("SVR", "NuSVR"), lambda _: _ABSOLUTE),
+    "SVR": _insensitive,
+    "NuSVR": lambda _: not_understood("a tube whose width it does not keep"),
 }
 # By the value of `loss`, or of a forest's `criterion`.
 _BY_NAME: dict[str, _Rule] = {
-    **dict.fromkeys(("absolute_error", "epsilon_insensitive"), lambda _: _ABSOLUTE),
+    "absolute_error": lambda _: _ABSOLUTE,
+    "epsilon_insensitive": _insensitive,
     "poisson": lambda _: Loss("tweedie", 1.0),
     "gamma": lambda _: Loss("tweedie", 2.0),
     "huber": lambda model: Loss("huber", getattr(model, "epsilon", None)),
