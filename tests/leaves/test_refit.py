@@ -29,6 +29,7 @@ from tabtta.columns.inference import Declared, infer_schema
 from tabtta.columns.table import as_table
 from tabtta.leaves.near_copies import has_near_copies
 from tabtta.tuning.refit import Refitter
+from tabtta.tuning.tuner import NO_CLEAR_GAIN
 
 LIGHT = {"n_estimators": 40, "num_leaves": 6, "learning_rate": 0.2, "verbose": -1, "n_jobs": 1}
 
@@ -197,6 +198,22 @@ def test_a_refit_that_would_be_unsound_is_declined_with_its_reason():
             tabtta.wrap(model, X, y, cv=2, leaves="refit", **options)
     with pytest.raises(ValueError, match="only a booster's"):
         tabtta.wrap(RandomForestRegressor(2).fit(X, y), X, y, leaves="refit")
+
+
+@pytest.mark.parametrize("n_leaves", [6, 31])
+@pytest.mark.parametrize("on_folds", [False, True])
+def test_weights_that_were_not_passed_are_not_undone(on_folds, n_leaves):
+    (X, y), heavy = table(0), np.random.default_rng(1).random(1000) < 0.5
+    y, weight = y + 2 * X[:, 2] * ~heavy, np.where(heavy, 10.0, 1.0)
+    splits = list(KFold(3).split(X))
+    models = [
+        LGBMRegressor(**LIGHT | {"num_leaves": n_leaves}).fit(X[rows], y[rows], weight[rows])
+        for rows in ([train for train, _ in splits] if on_folds else [slice(None)])
+    ]
+    model, given = models if on_folds else models[0], {"cv": splits, "shrinkage": 0}
+    assert "sample_weight" in tabtta.wrap(model, X, y, **given).summary().why_kept
+    summary = tabtta.wrap(model, X, y, sample_weight=weight, **given).summary()
+    assert summary.why_kept in (None, NO_CLEAR_GAIN)
 
 
 def test_near_copies_wait_for_their_groups_or_for_the_users_word():

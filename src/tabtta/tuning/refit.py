@@ -19,16 +19,14 @@ from tabtta.engines.rows import Rows
 from tabtta.engines.sampled import chunks
 from tabtta.engines.smoothing import Smoothing
 from tabtta.leaves.likelihood import Likelihood
-from tabtta.leaves.near_copies import has_near_copies
-from tabtta.leaves.obstacles import refit_obstacle
 from tabtta.leaves.ridge import LeafFit
 from tabtta.leaves.widths import Widths
 from tabtta.noise.law import Noise
-from tabtta.trees.flat import Trees
 from tabtta.tuning.judge import Judge
 from tabtta.tuning.objective import Scores
+from tabtta.tuning.refit_rows import training_rows, trees_of
 from tabtta.tuning.search import best_of
-from tabtta.tuning.validation.sets import MAX_CELLS, Part, ValidationOutput, ValidationSet
+from tabtta.tuning.validation.sets import Part, ValidationOutput
 
 
 class Effort(NamedTuple):
@@ -45,57 +43,6 @@ MAX_THOROUGH_WORK = 5e8
 MAX_OWN_WIDTHS = 64
 _MAX_SLOPES = 1 << 25  # slots times rows times outputs
 _PIECE_ROWS = 1 << 14
-# A model may have seen this many times the rows that are given, as far as its counts show.
-_UNSEEN = 1.1
-
-
-def rows_obstacle(model: Engine, validation: ValidationSet, data: LabelledData) -> str | None:
-    """Why these rows cannot serve a refit of a model that could have one."""
-    parts = validation.parts
-    if not parts or any(part.train is None for part in parts):
-        return "that needs the model's training rows"
-    if obstacle := next(filter(None, (refit_obstacle(part.engine) for part in parts)), None):
-        return obstacle
-    if validation.are_clones:
-        # On a part of its rows a refit would suit the clones, and make the model forget the rest.
-        weight = data.weight_or_ones
-        own, clone = (_rows_seen(engine) for engine in (model, parts[0].engine))
-        ratio = max(
-            weight.sum() / weight[parts[0].train].sum(), len(data) / np.size(parts[0].train)
-        )
-        if own > _UNSEEN * ratio * clone:
-            return "the model trained on more rows, or more weight, than these"
-    return None
-
-
-def auto_obstacle(validation: ValidationSet, data: LabelledData, ranked: list[int]) -> str | None:
-    """Why a refit that could be had should wait to be asked for. `ranked` lists the variables."""
-    part, variables = validation.parts[0], validation.engine.schema.variables
-    assert part.train is not None and isinstance(part.engine, TreeEngine)
-    if _training_rows(validation) * part.engine.feature_map.model.n_features > MAX_CELLS:
-        return "the training rows would take much memory; pass leaves='refit' if there is enough"
-    if data.groups is None and has_near_copies(
-        data.table, [variables[v] for v in ranked], part.rows, part.train
-    ):
-        return (
-            "many rows are near-copies of others, which a refit would learn by heart; pass groups, "
-            "or leaves='refit' if new rows will be near-copies too"
-        )
-    return None
-
-
-def _rows_seen(engine: Engine) -> float:
-    trees = _trees(engine)
-    return float(trees.count[trees.offsets[:-1][:10]].mean())
-
-
-def _trees(engine: Engine) -> Trees:
-    assert engine.view.tree_model is not None
-    return engine.view.tree_model.trees
-
-
-def _training_rows(validation: ValidationSet) -> int:
-    return sum(len(part.train) for part in validation.parts if part.train is not None)
 
 
 @dataclass(frozen=True)
@@ -167,8 +114,8 @@ class RefitSearch:
         own = replace(whole, y=objective.y, weight=weight[validation.rows])
         self._likelihood = own = own.scaled_at(judge.plain.raw)
         curvature = own.mean(own(judge.plain.raw)[1])
-        whole, trees = replace(whole, scale=own.scale), _trees(validation.engine)
-        work = _training_rows(validation) * trees.n_nodes * trees.value.shape[1]
+        whole, trees = replace(whole, scale=own.scale), trees_of(validation.engine)
+        work = training_rows(validation) * trees.n_nodes * trees.value.shape[1]
         effort = THOROUGH if work <= MAX_THOROUGH_WORK else BRIEF
         self._refitter = Refitter(data, whole, curvature, start.shrinkage, effort)
 

@@ -15,7 +15,8 @@ from tabtta.engines.smoothing import Smoothing
 from tabtta.summary import ClassShare, Curve, Gain, LossChange
 from tabtta.tuning.judge import Judge, minority
 from tabtta.tuning.objective import Goal, Scores, standard_error
-from tabtta.tuning.refit import Refit, RefitSearch, auto_obstacle, rows_obstacle
+from tabtta.tuning.refit import Refit, RefitSearch
+from tabtta.tuning.refit_rows import auto_obstacle, rows_obstacle
 from tabtta.tuning.search import Search, Space
 from tabtta.tuning.validation.sets import NoValidationRows, ValidationOutput, ValidationSet
 
@@ -82,7 +83,7 @@ def tune(
     alone = search.shrinkage_alone() if smoothing.shrinkage and space.shrinkage else 0.0
     kept, without = calibrator.for_model(model, data.table, smoothing, space.free), gains.mean()
 
-    why_kept, found = _why_kept(model, validation, data, space), None
+    why_kept, found = _why_kept(model, judge, data, space), None
     if space.leaves != "keep" and not why_kept:
         found = _with_refit(judge, second, data, search, n_threads)
         why_kept = None if found else NO_CLEAR_GAIN
@@ -114,15 +115,15 @@ def tune(
     )
 
 
-def _why_kept(
-    model: Engine, validation: ValidationSet, data: LabelledData, space: Space
-) -> str | None:
+def _why_kept(model: Engine, judge: Judge, data: LabelledData, space: Space) -> str | None:
     """What keeps the search from trying a refit, other than the user's word."""
     if space.leaves == "keep":
         return space.leaf_obstacle
+    validation = judge.validation
     obstacle = rows_obstacle(model, validation, data)
     if space.leaves == "auto":
-        return obstacle or auto_obstacle(validation, data, _by_importance(validation))
+        ranked = _by_importance(validation)
+        return obstacle or auto_obstacle(model, validation, data, judge.objective, ranked)
     if obstacle:
         raise NoValidationRows(obstacle)
     return None
