@@ -83,6 +83,14 @@ def test_every_cutoff_passes_about_as_many_rows_and_better_ones(route):
     assert auc_gain(tta) > 0.005
 
 
+def test_a_forest_that_is_often_unanimous_keeps_its_lowest_cutoffs():
+    (rows, labels), (new, _) = risks(4000, 4, offset=-4), risks(8000, 5, offset=-4)
+    model = Forest().fit(rows, labels)
+    before, after = (m.predict_proba(new)[:, 1] for m in (model, tabtta.wrap(model, rows, labels)))
+    assert 0.15 < (before == 0).mean() == pytest.approx((after < 0.005).mean(), abs=0.07)
+    assert len(np.unique(after)) > 1000
+
+
 def test_a_weighted_model_goes_on_predicting_its_rare_class_and_the_summary_shows_it():
     (rows, labels), (new, _) = risks(3000, 4, offset=-3.4), risks(10_000, 5, offset=-3.4)
     model = Light(class_weight="balanced", n_estimators=100).fit(rows, labels)

@@ -62,10 +62,10 @@ def blend_of(models: list[Any], outputs: Outputs) -> Blend:
 
 def is_blend(models: list[Any], cv: Any, rows: str) -> bool:
     """Whether a list's models are to be tuned as one, and are not the models of `cv`'s folds."""
-    if len(models) == 1 or not (isinstance(cv, int) or hasattr(cv, "split")):
+    if len(models) == 1 or not isinstance(cv, int):
         return False
     one_recipe = len({frozenset(map(type, finals(model))) for model in models}) == 1
-    return not one_recipe or (rows == "train" and isinstance(cv, int))
+    return not one_recipe or rows == "train"
 
 
 def checked_blend(models: list[Any], X: Any, y: Array | None, classify: bool) -> Blend:

@@ -95,5 +95,6 @@ def require_same_scale(loss: Loss, y: Array, predicted: Array, weight: Array) ->
         raise ValueError(
             f"y is not what the model predicts: its mean is {mean[k]:.4g}, and that of the "
             f"predictions {own[k]:.4g}. Pass y on the scale that the model was fitted on, such as "
-            "its logarithm. For a model that was fitted with an offset, pass a scorer of your own."
+            "its logarithm. If it has an offset, or is a function that predicts no mean, pass "
+            "a scorer of your own."
         )

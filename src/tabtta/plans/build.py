@@ -152,7 +152,9 @@ def _require_tunable(tuning: Tuning, engine: Engine, front: list[Any], rows: str
     require_enough(data.target, data.weight)
     if goal.scoring is None and not goal.loss.is_known:
         raise NoValidationRows(f"{goal.loss.reason}; pass scoring to say what counts as better")
-    if data.classes is None and goal.loss.is_known and not callable(goal.scoring):
+    # A scorer of the user's may know of an offset, and of a function nothing else is known.
+    is_told = callable(goal.scoring) or (goal.scoring and not hasattr(view.final, "fit"))
+    if data.classes is None and goal.loss.is_known and not is_told:
         some = data.take(some_rows(np.arange(len(data)), _SCALE_ROWS, data.weight, 0))
         predicted = own_response(view.model, view.outputs, "value", some.X)
         require_same_scale(goal.loss, some.target, predicted, some.weight_or_ones)

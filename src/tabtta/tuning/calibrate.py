@@ -18,6 +18,7 @@ from tabtta.columns.table import Table, as_table
 from tabtta.engines.base import Engine
 from tabtta.engines.smoothing import Smoothing
 from tabtta.models.outputs import Outputs
+from tabtta.noise.draws import stratified
 from tabtta.noise.law import Copier
 from tabtta.tuning.objective import MAX_SLOPE, Objective
 from tabtta.tuning.validation.sets import HeldOut, Part, ValidationOutput, ValidationSet
@@ -29,6 +30,7 @@ Basis = Literal["scores", "labels", "capped"]
 _STRENGTHS = (0.4, 0.3)
 _MOVED_ROWS, _COPIES = 1000, 4
 _LEAF_ROUNDS = 3
+_UNANIMOUS = 0.01
 
 
 def can_calibrate(outputs: Outputs) -> bool:
@@ -100,7 +102,21 @@ class Calibrator:
 
     @cached_property
     def _means(self) -> Array:
-        return self.plain.of_all_trees(lambda raw: matching.bin_means(raw, self.objective.share))
+        plain, share, trees = (
+            self.plain,
+            self.objective.share,
+            self.validation.engine.view.tree_model,
+        )
+        if not (plain.halves and trees and np.isin(plain.raw, (0, 1)).mean() > _UNANIMOUS):
+            return plain.of_all_trees(lambda raw: matching.bin_means(raw, share))
+        # Few trees are unanimous more often than many, which no extrapolation of a tie can show.
+        # So a count of votes is first spread over the step to the next one.
+        n_trees = trees.trees.n_trees
+        step, jitter = 1 / ((1 - plain.reach) * n_trees), stratified(len(share), 1, 0).T
+        halves = tuple((half + 2 * step * jitter) / (1 + 2 * step) for half in plain.halves)
+        untied = replace(plain, raw=(plain.raw + step * jitter) / (1 + step), halves=halves)
+        means = untied.of_all_trees(lambda raw: matching.bin_means(raw, share))
+        return np.asarray(means + (means - 0.5) / n_trees)
 
     @cached_property
     def _deviation(self) -> float:

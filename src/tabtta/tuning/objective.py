@@ -20,6 +20,7 @@ _BLOCKS = 40
 _SCORER_BLOCKS = 10  # each costs a call of the scorer
 # A forest's probabilities reach 0 and 1. They are mixed with this much of the class shares.
 _BLEND = 0.02
+_TRANSFORMED = " of the transformed target"
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Objective:
         elif self.loss.is_known:
             self.loss = self.loss.settled(y, outputs.respond(plain, "value"))
             self.label = "R²" if self.loss.name == "squared_error" else self.loss.label
+            self.label += _TRANSFORMED * bool(goal.undo)
             # Outputs in large units must not drown the others.
             self._unit = self.share @ self.loss(y, np.broadcast_to(self.share @ y, y.shape))
             self._unit[self._unit == 0] = 1
@@ -94,6 +96,10 @@ class Objective:
             self.block = np.argsort(order)
         self.n_blocks = min(_SCORER_BLOCKS if self._scorer else _BLOCKS, int(self.block.max()) + 1)
         self.block %= self.n_blocks
+
+    @property
+    def loss_label(self) -> str:
+        return self.loss.label + _TRANSFORMED * bool(self.goal.undo)
 
     @property
     def has_loss(self) -> bool:

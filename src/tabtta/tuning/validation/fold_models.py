@@ -53,7 +53,7 @@ def _are_mismatched(parts: list[Part], data: LabelledData) -> bool:
         *each, truth = answers(models, view, data, rows)
         errors.append(np.abs(np.array(each) - truth).sum(axis=2))
         behind.append(errors[-1][k] - np.delete(errors[-1], k, axis=0).mean(axis=0))
-    lag, ranked = np.concatenate(behind), np.sort(np.hstack(errors), axis=0)
+    lag, by_model = np.concatenate(behind), np.hstack(errors)
     chance = lag.std() / np.sqrt(len(lag))
     if lag.mean() > 3 * chance:
         return False
@@ -61,8 +61,13 @@ def _are_mismatched(parts: list[Part], data: LabelledData) -> bool:
     if False in verdicts or verdicts == {True}:
         return False in verdicts
     # Else one model stands out on each row, the one that did not learn it, if any does.
-    middle = np.median(ranked, axis=0)
-    stands_out = (ranked[-1] - middle).mean() > 2 * (middle - ranked[0]).mean() + 1e-9
+    middle = np.median(by_model, axis=0)
+    above, below = by_model.max(axis=0) - middle, middle - by_model.min(axis=0)
+    worst = by_model.argmax(axis=0)[above > below]
+    n_rows = np.count_nonzero(above != below)
+    is_usual = len(worst) > 0.6 * n_rows + 2 * np.sqrt(n_rows)
+    # An outlier in one fold sets a single model apart, which is no leak.
+    stands_out = is_usual and np.bincount(worst).max() < (1 / len(parts) + 0.15) * len(worst)
     return bool(stands_out or lag.mean() < -4 * chance)
 
 
