@@ -86,7 +86,8 @@ def draw(rng, n, regression, cluster_size=1):
     else:
         y = (signal + luck > 0.7).astype(int)
         outputs = {k: special.expit(np.c_[0.7 - m, m - 0.7]) for k, m in margins.items()}
-    return Predictions(y, outputs, rng.uniform(0.2, 2, size=n), clusters)
+    decisions = {} if regression else {k: p.argmax(axis=1) for k, p in outputs.items()}
+    return Predictions(y, outputs, rng.uniform(0.2, 2, size=n), clusters, decisions)
 
 
 @pytest.mark.parametrize("name", ["auc", "ks", "log_loss", "brier", "accuracy", "r2", "rmse"])

@@ -1,5 +1,6 @@
 """Choosing a model's engine by a fixed rule, never by a timing."""
 
+from dataclasses import replace
 from typing import Literal
 
 from tabtta.columns.schema import Schema
@@ -50,6 +51,8 @@ def copy_engine(engine: Engine) -> Engine:
     """What predicts rows with no noise soonest, for a caller that makes its own copies."""
     if engine.name == "members":
         return engine
+    if isinstance(engine, BakedEngine) and engine.averaging.n_draws != 1:
+        return BakedEngine(engine.view, engine.feature_map, replace(engine.averaging, n_draws=1))
     # A sweep of every node pays for a booster's small trees, and not for a forest's deep ones.
     if engine.is_cheap and not (engine.name == "exact" and engine.view.is_forest):
         return engine
