@@ -230,7 +230,7 @@ def _space(options: Options, schema: Schema, engines: list[Engine]) -> Space:
     strengths = options.strengths(schema)
     free = np.isnan(strengths)
     both_open = options.alpha == "auto" and options.beta == "auto"
-    shrinkage, searches = options.shrinkage, free.any() or both_open
+    shrinkage, searches = options.shrinkage, bool(free.any() or both_open)
     if shrinkage == "auto":
         # Shrinkage blends a leaf with its ancestors, which need not respect a monotone constraint.
         fitting = all(engine.can_shrink and not engine.is_monotone for engine in engines)

@@ -21,6 +21,7 @@ from tabtta.preprocessing.pipelines import transform
 from tabtta.tuning.calibrate import can_calibrate, leaf_range, needed_map
 
 _TYPICAL_ROWS = 2000
+_OTHER_TREES = "the refitted ones belong to the other model's trees"
 _VERDICT = "The strengths were carried over from another model, so there is no estimated gain."
 
 
@@ -53,7 +54,7 @@ def carry_over(old: Predictor, models: list[Any], wanted: Any, n_draws: int | No
         smoothing = replace(smoothing, calibration=_calibration(old, engines, front, smoothing))
     summary = replace(
         describe(smoothing, first.name, first.reason, None, None), verdict=_VERDICT,
-        why_kept=plan.fallback and "the refitted ones belong to the other model's trees",
+        why_kept=_OTHER_TREES if plan.fallback else None,
     )  # fmt: skip
     carried = replace(
         plan, smoothing=smoothing, outputs=outputs, engine=first.name, averaging=first.averaging,
