@@ -34,5 +34,5 @@ class Likelihood:
 
     def mean(self, by_row: Array) -> Array:
         """For each output, above zero. Classes share one, as a rare class's own is unsteady."""
-        means = by_row.mean(axis=0).clip(_TINY, None)
+        means: Array = by_row.mean(axis=0).clip(_TINY, None)
         return np.full_like(means, means.mean()) if self.loss.classifies else means

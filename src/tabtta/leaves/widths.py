@@ -84,4 +84,4 @@ def _beyond_a_line(slopes: Array, margins: Array, curvature: Array) -> Array:
     along = np.einsum("srk,rk->s", slopes, curvature * centred)
     along /= max(np.vdot(curvature, centred**2), 1e-300)
     slopes -= along.astype(np.float32)[:, None, None] * centred.astype(np.float32)
-    return slopes
+    return np.asarray(slopes)

@@ -74,7 +74,7 @@ def tune(
     y = objective.y
     if minority(y) >= COLUMN_MINORITY if objective.classify else len(y) >= COLUMN_ROWS:
         most = MAX_CLASSIFIER_COLUMNS if objective.classify else MAX_COLUMNS
-        search.by_column([v for v in _by_importance(validation) if space.free[v]][:most])
+        search.by_column(_by_importance(validation, space.free)[:most])
 
     second = Judge(guard, data, goal, space.start) if guard else None
     smoothing, output = _settle(judge, second, space, search)
@@ -105,7 +105,7 @@ def tune(
         validation.description,
         validation.certain,
         Gain(objective.label, estimate, *interval, alone, estimate - float(without)),
-        LossChange(objective.loss.label, judge.loss_change(output)) if objective.has_loss else None,
+        LossChange(objective.loss_label, judge.loss_change(output)) if objective.has_loss else None,
         search.curves(kept),
         *_decisions(judge, output),
         _predictions(judge, output),
@@ -134,11 +134,10 @@ def _with_refit(
 ) -> tuple[Refit, Smoothing, ValidationOutput, Array] | None:
     """The refit to deploy, if any, with its calibrated smoothing and output, and its optimism."""
     space = search.space
-    ranked = [v for v in _by_importance(judge.validation) if space.free[v]]
     # Standard deviations win where noise is narrow. Wide noise suits ranks, whatever the skew.
     noise = space.start.noise.at(search.smoothing.noise.strengths)
     refits = RefitSearch(judge, data, replace(search.smoothing, noise=noise), n_threads)
-    refit, own_optimism = refits.run(space.free, ranked)
+    refit, own_optimism = refits.run(space.free, _by_importance(judge.validation, space.free))
     is_better, optimism = search.prefers(refit.scores)
     if not is_better:
         return None
@@ -211,12 +210,12 @@ def _predictions(judge: Judge, output: ValidationOutput) -> TuningPredictions:
     return TuningPredictions(y, plain, tta, objective.share * len(y))
 
 
-def _by_importance(validation: ValidationSet) -> list[int]:
+def _by_importance(validation: ValidationSet, among: Array | bool = True) -> list[int]:
     """The variables that the trees split on, those that rows meet most often first."""
     if not isinstance(validation.engine, TreeEngine):
         return []
     features = validation.engine.feature_map
     trees, n_variables = features.trees, len(features.schema.variables)
     by_feature = np.bincount(trees.feature + 1, trees.count, len(features.variable_of) + 1)[1:]
-    use = np.bincount(features.variable_of + 1, by_feature, n_variables + 1)[1:]
+    use = np.bincount(features.variable_of + 1, by_feature, n_variables + 1)[1:] * among
     return [int(v) for v in np.argsort(-use, kind="stable") if use[v] > 0]
