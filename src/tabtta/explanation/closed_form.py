@@ -173,6 +173,8 @@ def _linear_rule(engine: MembersEngine, smoothings: list[Smoothing]) -> Array | 
     combined = engine.rule(raws, None)[:, : engine.outputs.parts[0][1]]
     given = np.hstack(raws)
     centred, gaps = given - given.mean(axis=0), combined - combined.mean(axis=0)
+    if engine.outputs.main == "votes" or not np.ptp(combined, axis=0).all():
+        return None  # a rule that never answers otherwise on these rows would pass for linear
     # Probabilities add up to 1 but for rounding, which must not be taken for a direction.
     size = np.abs(centred).max(axis=0, initial=1e-300)
     weights = np.linalg.lstsq(centred / size, gaps, rcond=1e-5)[0] / size[:, None]

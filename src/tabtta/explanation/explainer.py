@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from tabtta._utils.typing import Array
-from tabtta.columns.table import Table
+from tabtta.columns.table import Table, as_table
 from tabtta.engines.sampled import chunks
 from tabtta.explanation.black_box import FunctionValues
 from tabtta.explanation.closed_form import ClosedForm, closed_form
 from tabtta.explanation.groups import UNTRACED, Groups
 from tabtta.explanation.result import Explanation, Scale
 from tabtta.models.outputs import own_raw
+from tabtta.models.target import to_own_scale
 from tabtta.plans.predictor import Predictor
 from tabtta.preprocessing.origins import origins
 from tabtta.preprocessing.pipelines import private_copy
@@ -43,7 +44,7 @@ def explain(predictor: Predictor, table: Table, n_threads: int | None) -> Explan
     index = table.native.index if is_pandas else pd.RangeIndex(len(table))
     return Explanation(
         values, base, list(explainer.names), explainer.scale, outputs.classes, index,
-        explainer.is_softmax, partial(groups.cells, table),
+        explainer.is_softmax, partial(groups.cells, table), explainer.directions,
     )  # fmt: skip
 
 
@@ -56,6 +57,7 @@ class _Explainer:
         self.names = list(self.groups.names)
         self.scale: Scale
         self._function: FunctionValues | None = None
+        self.directions = np.ones(outputs.parts[0][1])
         try:
             self._models = _closed_forms(predictor, self.groups)
         except UnsupportedModel as obstacle:
@@ -65,6 +67,8 @@ class _Explainer:
         else:
             if any(len(self.groups) in model.used for model in self._models):
                 self.names.append(UNTRACED)
+            if predictor.back is not None:
+                self.directions = _directions(predictor)
             outputs = self._models[0].outputs
             self.scale = "margin" if outputs.parts[0][0] == "margin" else "average"
             most = max(256, _CHUNK_VALUES // (len(self.groups) * outputs.parts[0][1]))
@@ -82,6 +86,14 @@ class _Explainer:
             more, extra = model(rows, n_threads)
             values, base = values + more, base + extra
         return values[:, : len(self.names)] / len(self._models), base / len(self._models)
+
+
+def _directions(predictor: Predictor) -> Array:
+    """For each output, -1 where the target's transform reverses its order, and else 1."""
+    values = predictor.respond(as_table(predictor.plan.check_rows), "value", 1)
+    scaled = to_own_scale(predictor.back, values)
+    together = ((values - values.mean(axis=0)) * (scaled - scaled.mean(axis=0))).sum(axis=0)
+    return np.where(together < 0, -1.0, 1.0)
 
 
 def _closed_forms(predictor: Predictor, groups: Groups) -> list[ClosedForm]:

@@ -43,6 +43,7 @@ class Explanation:
     index: pd.Index
     _is_softmax: bool = False
     _cells: Callable[[], pd.DataFrame] | None = field(default=None)
+    _directions: Array | float = 1.0  # -1 for an output whose transform reverses its order
 
     def __repr__(self) -> str:
         rows, columns = self.values.shape[:2]
@@ -115,7 +116,8 @@ class Explanation:
             values = values.reshape(*values.shape[:2], -1)
             if output not in (*range(values.shape[2]), *[None] * (values.shape[2] == 1)):
                 raise ValueError(f"output must be a number from 0 to {values.shape[2] - 1}.")
-            return np.asarray(values[:, :, output or 0] * (1 if adverse == "high" else -1))
+            upward = (values * self._directions)[:, :, output or 0]
+            return np.asarray(upward if adverse == "high" else -upward)
         if output is not None:
             raise ValueError("output is for regressors. Name the class with adverse.")
         if adverse is None and classes != (0, 1):

@@ -16,6 +16,7 @@ from tabtta.engines.base import TreeEngine
 from tabtta.export.checks import verify
 from tabtta.export.models import baked_booster, baked_forest
 from tabtta.export.report import ExportReport, gap
+from tabtta.export.sklearn.stock import stock_copy
 from tabtta.export.writers import refusal, taken_apart
 from tabtta.libraries.reading import read_trees
 from tabtta.models.structure import inner_models
@@ -66,7 +67,12 @@ def _export(
     engine, baked, found, wanted = _bake(predictor, n_draws, tolerance, _gap_rows(predictor, table))
     build = baked_forest if engine.view.is_forest else baked_booster
     exported, n_trees, n_nodes = build(engine, final, predictor.plan.smoothing_of(0))
-    if front := [(f"step{i}", copy.deepcopy(step)) for i, step in enumerate(predictor.front)]:
+    if predictor.front:
+        schema = predictor.plan.schema
+        steps = stock_copy(
+            predictor.front, schema.names if schema.named else None, len(schema.names)
+        )
+        front = [(f"step{i}", step) for i, step in enumerate(steps)]
         exported = Pipeline([*front, ("model", exported)])
     for shell in reversed(shells):
         exported = copy.deepcopy(shell, memo={id(inner_models(shell)[0][0]): exported})
@@ -114,8 +120,9 @@ def _tree_engine(predictor: Predictor) -> TreeEngine:
     if sampled and (plan.smoothing.noise.strengths.any() or plan.averaging.average != "mean"):
         raise ValueError(
             f"export() needs the exact or the baked engine, but this wrapper predicts with the "
-            f"{plan.engine} engine ({plan.summary.engine_reason}). Wrap the model with "
-            "engine='baked', or deploy it with a plan: see save()."
+            f"{plan.engine} engine ({plan.summary.engine_reason}). If the obstacle is "
+            "in a Pipeline's steps, wrap it with noise_at='model'; if you named the engine, name "
+            "engine='baked'. Or deploy it with a plan."
         )
     (engine,) = predictor.engines("baked" if sampled else None)
     if not isinstance(engine, TreeEngine):

@@ -177,7 +177,13 @@ def read_outputs(model: Any, X: Any, y: Array | None, classify: bool) -> Outputs
     if "score" in answers and not link:
         layout.append(("score", answers["score"].shape[1]))
 
-    deciding = Outputs((), classes, cutoff=_cutoff(model, classes))
+    cutoff, on_score = _cutoff(model, classes)
+    if cutoff and on_score and link:
+        cutoff = cutoff[0], float(expit(cutoff[1] * link[1]))
+    elif cutoff and on_score:
+        # Only the model's own labels follow it, and a few rows can agree with 0 by chance.
+        answers, cutoff = answers if cutoff[1] == 0 else {}, None
+    deciding = Outputs((), classes, cutoff=cutoff)
     agreeing = list(answers)
     if predicts := hasattr(model, "predict") and not library_of(model).is_bare:
         labels = own_response(model, deciding, "votes", X).argmax(axis=1)
@@ -204,16 +210,16 @@ def _classes(
     return tuple(seen if len(seen) == n_classes else range(n_classes))
 
 
-def _cutoff(model: Any, classes: tuple[Any, ...]) -> tuple[int, float] | None:
-    """The cut-off of scikit-learn's FixedThresholdClassifier or TunedThresholdClassifierCV."""
+def _cutoff(model: Any, classes: tuple[Any, ...]) -> tuple[tuple[int, float] | None, bool]:
+    """The cut-off of scikit-learn's threshold classifiers, and whether it is on the score."""
     final = split(model)[1]
-    if not type(final).__name__.startswith(("FixedThreshold", "TunedThreshold")):
-        return None
-    level = getattr(final, "best_threshold_", getattr(final, "threshold", None))
-    if not isinstance(level, Real) or final.response_method == "decision_function":
-        return None
+    threshold = getattr(final, "best_threshold_", getattr(final, "threshold", None))
+    is_known = type(final).__name__.startswith(("FixedThreshold", "TunedThreshold"))
+    if not (is_known and isinstance(threshold, Real)):
+        return None, False
+    on_score = final.response_method == "decision_function" or not hasattr(final, "predict_proba")
     positive = getattr(final, "pos_label", None)
-    return (1 if positive is None else classes.index(positive)), float(level)
+    return (1 if positive is None else classes.index(positive), float(threshold)), on_score
 
 
 def _find_link(

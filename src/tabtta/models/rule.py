@@ -82,6 +82,9 @@ class StandIn:
         method.__name__ = name
         return method
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
     def __sklearn_tags__(self) -> Any:
         return self._model.__sklearn_tags__()
 
