@@ -156,8 +156,7 @@ class Calibrator:
         # New rows reach further than these, and a target that is never negative must stay so.
         if (floor := self.objective.goal.floor) is not None:
             further = np.maximum(1.5 * ends[0] - 0.5 * raw.mean(axis=0), floor)
-            stays = np.isfinite(floor) & (low >= floor)
-            ends[0], low = np.where(stays, [further, floor], [ends[0], low])
+            ends[0], low = np.where(np.isfinite(floor), [further, floor], [ends[0], low])
         room = (np.array([low - ends[0], high - ends[1]]) * [[-1], [1]]).clip(0, None)
         outward = (line(ends) - ends) * [[-1], [1]]
         part = float((room[outward > room] / outward[outward > room]).min(initial=1))
