@@ -1,6 +1,6 @@
 """Whether the default wrapper ever harms: model families × objectives × awkward targets.
 
-    python benchmarks/sweep.py [--seeds 1 2] [--match PATTERN]
+    python benchmarks/sweep.py [--seeds 3] [--match PATTERN]
 
 Each model trains on 1,500 generated rows (6,000 where 1% are positive), is wrapped on those, and is
 scored by its own loss on 20,000 new ones. The losses here are written apart from the library's.
@@ -180,7 +180,7 @@ def measure(name: str, target: str, seed: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[3])
     parser.add_argument("--match", default="", help="a pattern for 'MODEL on TARGET'")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

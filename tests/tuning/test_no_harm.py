@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import tabtta
 
+SWEEP = str(Path(__file__).parents[2] / "benchmarks" / "sweep.py")
 Light = partial(lgb.LGBMClassifier, n_estimators=50, n_jobs=1, verbose=-1)
 LightRegressor = partial(lgb.LGBMRegressor, n_estimators=40, n_jobs=1, verbose=-1)
 Forest = partial(RandomForestClassifier, 100, random_state=0)
@@ -260,7 +261,14 @@ def test_a_monotone_successor_stays_monotone():
     ],
 )
 def test_a_slice_of_the_sweep_shows_no_harm(name, target):
-    sweep = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "sweep.py"))
+    sweep = runpy.run_path(SWEEP)
     found = sweep["measure"](name, target, seed=0)
     assert found["loss_pct"] < 1
     assert found["out_of_range"] == 0
+
+
+@pytest.mark.parametrize("name", ["forest", "mape"])
+def test_a_target_of_many_zeros_is_neither_flattened_nor_pushed_below_them(name):
+    found = runpy.run_path(SWEEP)["measure"](name, "zero-inflated", seed=2)
+    assert found["loss_pct"] < 1
+    assert found["negative_pct"] < 2

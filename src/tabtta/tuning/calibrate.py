@@ -98,7 +98,16 @@ class Calibrator:
         clones = [part.engine for part in validation.parts]
         source = needed_map(clones, moved, smoothing, slope, share, leaves)
         target = needed_map([model], moved, smoothing, slope, share)
-        return replace(smoothing, calibration=matching.transferred(line, source, target))
+        moved_line, floor = matching.transferred(line, source, target), self.objective.goal.floor
+        if floor is not None and isinstance(moved_line, Line) and model.outputs.link == "identity":
+            # A line that kept zero from falling still does.
+            zero = np.where(np.isfinite(floor), floor, 0)
+            keeps = np.isfinite(floor) & (line(zero) >= zero - 1e-9)
+            lift = keeps * (zero - moved_line(zero)).clip(0, None)
+            moved_line = replace(
+                moved_line, intercept=tuple((moved_line.intercept + lift).tolist())
+            )
+        return replace(smoothing, calibration=moved_line)
 
     @cached_property
     def _means(self) -> Array:

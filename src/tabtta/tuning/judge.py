@@ -99,8 +99,16 @@ class Judge:
         if by_loss and self.loss_change(output) > TOLERANCE * is_clear:
             return True
         if not objective.classify:
-            return self._spoils_values(output, by_loss)
+            doubtful = by_loss and not is_clear and self._narrows_too_far(output)
+            return doubtful or self._spoils_values(output, by_loss)
         return self._keeps_cutoffs and self._moves_cutoffs(output)
+
+    def _narrows_too_far(self, output: ValidationOutput) -> bool:
+        """Whether predictions that the labels want further apart come closer together still."""
+        objective = self.objective
+        if objective.deviation(output.raw) > 0.97 * objective.deviation(self.plain.raw):
+            return False
+        return objective.recalibration(output.raw).slope > 1.15
 
     def _spoils_values(self, output: ValidationOutput, by_loss: bool) -> bool:
         objective, y = self.objective, self.objective.y
