@@ -112,7 +112,7 @@ def wrapping(n_rows: int) -> None:
 def small_forest() -> None:
     (X, y), (rows, _) = credit_like(20_000, 20), credit_like(5000, 20, seed=1)
     model = RandomForestClassifier(50, random_state=1).fit(X, y)
-    wrappers = {name: tabtta.wrap(model, X, alpha=0.3, engine=name) for name in ("auto", "baked")}
+    wrappers = {name: tabtta.wrap(model, X, alpha=0.3, engine=name) for name in ("auto", "exact")}
     calls = {name: partial(each.predict_proba, rows) for name, each in wrappers.items()}
     times = race(calls | {"plain": partial(model.predict_proba, rows)})
     for name, each in wrappers.items():

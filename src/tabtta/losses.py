@@ -21,7 +21,7 @@ class Loss:
     """A loss by name. Those of classifiers are both measured as log-loss."""
 
     name: LossName
-    # A quantile's or expectile's level, a power, or the error at which a loss bends or starts.
+    # Which quantile or expectile, a power, or the error at which a loss bends or starts.
     parameter: float | None = None
     reason: str = ""  # why it is unknown
 
@@ -95,8 +95,8 @@ def _size(y: Array, p: Array) -> Array:
     return np.asarray(np.maximum(size, 1e-3 * np.median(size) + _TINY))
 
 
-def _side(y: Array, p: Array, level: float) -> Array:
-    return np.where(y < p, 1 - level, level)
+def _side(y: Array, p: Array, quantile: float) -> Array:
+    return np.where(y < p, 1 - quantile, quantile)
 
 
 def _huber(y: Array, p: Array, bend: float) -> Array:
@@ -123,13 +123,13 @@ _RULES: dict[LossName, _Rule] = {
     "squared_error": _Rule("squared error", lambda y, p, _: (y - p) ** 2, lambda y, p, _: 2.0),
     "quantile": _Rule(
         "pinball loss at {:g}",
-        lambda y, p, level: _side(y, p, level) * np.abs(y - p),
-        lambda y, p, level: _side(y, p, level) / _size(y, p),
+        lambda y, p, quantile: _side(y, p, quantile) * np.abs(y - p),
+        lambda y, p, quantile: _side(y, p, quantile) / _size(y, p),
     ),
     "expectile": _Rule(
         "expectile loss at {:g}",
-        lambda y, p, level: _side(y, p, level) * (y - p) ** 2,
-        lambda y, p, level: 2 * _side(y, p, level),
+        lambda y, p, quantile: _side(y, p, quantile) * (y - p) ** 2,
+        lambda y, p, quantile: 2 * _side(y, p, quantile),
     ),
     "huber": _Rule("Huber loss", _huber, lambda y, p, c: np.minimum(1, c / _size(y, p))),
     "pseudo_huber": _Rule(

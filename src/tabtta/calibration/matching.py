@@ -19,7 +19,7 @@ _EDGES = np.concatenate([[0], ndtr(np.linspace(-3, 3, 49)), [1]])
 _MIDDLES = (_EDGES[:-1] + _EDGES[1:]) / 2
 # The part of a mapped probability that is its rank. It keeps an order among the model's ties.
 _TIE_BREAK = 1e-3
-_LEVELS = np.arange(1, 20) / 20
+_RANKS = np.arange(1, 20) / 20
 # How many of those cut-offs the model's own counts for: at first, and then until it holds.
 OWN_CUTOFF = (10.0, 60.0, 1000.0)
 # Predicted shares are matched through probabilities raised to this power, which are smooth.
@@ -27,9 +27,9 @@ _SHARPNESS = 16.0
 _PERCENTILES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
 
 
-def quantiles(values: Array, share: Array, levels: Array) -> Array:
+def quantiles(values: Array, share: Array, ranks: Array) -> Array:
     order = np.argsort(values)
-    return np.asarray(np.interp(levels, np.cumsum(share[order]) - share[order] / 2, values[order]))
+    return np.asarray(np.interp(ranks, np.cumsum(share[order]) - share[order] / 2, values[order]))
 
 
 def bin_means(columns: Array, share: Array) -> Array:
@@ -76,18 +76,18 @@ def matching_line(
         sizes = [np.sqrt((share @ (z - share @ z) ** 2).sum()) for z in (raw, plain)]
         slope = float(sizes[1] / sizes[0]) if min(sizes) > 0 else 1.0
         return Line(slope, tuple((share @ (plain - slope * raw)).tolist()))
-    levels, weight = _LEVELS, np.ones(len(_LEVELS))
+    ranks, weight = _RANKS, np.ones(len(_RANKS))
     if outputs.classes is not None:
         passing = predicted_shares(outputs, plain, share)
         n_rows = passing.min() * len(share)
-        levels = np.append(levels, np.clip(passing[0], 1 / len(share), 1 - 1 / len(share)))
+        ranks = np.append(ranks, np.clip(passing[0], 1 / len(share), 1 - 1 / len(share)))
         weight = np.append(weight, own * n_rows / (n_rows + 3))
-    x, y = (quantiles(z[:, 0], share, levels) for z in (raw, plain))
+    x, y = (quantiles(z[:, 0], share, ranks) for z in (raw, plain))
     # An error in the score moves more rows where they lie close together; a rare side counts more.
-    reach = np.minimum(levels, 1 - levels).clip(None, 0.15) * 0.7
-    low, high = (quantiles(plain[:, 0], share, levels + each) for each in (-reach, reach))
+    reach = np.minimum(ranks, 1 - ranks).clip(None, 0.15) * 0.7
+    low, high = (quantiles(plain[:, 0], share, ranks + each) for each in (-reach, reach))
     density = reach / np.maximum(high - low, 0.05 * np.ptp(y) + 1e-12)
-    weight = weight * density**2 / (levels * (1 - levels))
+    weight = weight * density**2 / (ranks * (1 - ranks))
     x_mean, y_mean = (np.average(z, weights=weight) for z in (x, y))
     moved = weight @ ((x - x_mean) * (y - y_mean))
     slope = float(moved / (weight @ (x - x_mean) ** 2)) if np.ptp(x) > 0 < np.ptp(y) else 1.0

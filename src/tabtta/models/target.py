@@ -86,9 +86,9 @@ def require_same_scale(loss: Loss, y: Array, predicted: Array, weight: Array) ->
     if loss.aims_at_mean:
         apart &= gap > 4 * deviation(y - predicted) / np.sqrt(n_rows)
     else:  # a quantile may lie far from the mean, but not beyond nearly every value
-        level = loss.parameter if loss.name in ("quantile", "expectile") else 0.5
-        assert level is not None
-        few = 0.04 * np.array([[level], [1 - level]])
+        quantile = loss.parameter if loss.name in ("quantile", "expectile") else 0.5
+        assert quantile is not None
+        few = 0.04 * np.array([[quantile], [1 - quantile]])
         sides = np.array([share @ (y <= predicted), share @ (y >= predicted)])
         apart &= ((sides < few) & (few * n_rows > 1)).any(axis=0) & (share @ (y == 0) < 0.5)
     for k in np.flatnonzero(apart)[:1]:
