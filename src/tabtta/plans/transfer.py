@@ -18,7 +18,7 @@ from tabtta.plans.build import in_model_order, on_one_engine, require_shrinkable
 from tabtta.plans.description import describe
 from tabtta.plans.predictor import Predictor, noise_targets
 from tabtta.preprocessing.pipelines import transform
-from tabtta.tuning.calibrate import can_calibrate, leaf_range, needed_map
+from tabtta.tuning.calibrate import can_calibrate, needed_map, on_leaves
 
 _TYPICAL_ROWS = 2000
 _OTHER_TREES = "the refitted ones belong to the other model's trees"
@@ -83,8 +83,9 @@ def _calibration(
     if alike and (slope is not None or own.placement == "output"):
         source = needed_map(old.engines(), before, plan.fallback or plan.smoothing, slope)
         found = transferred(own, source, target)
-    if isinstance(found, Line) and first.view.is_forest:
-        return replace(found, placement="leaves", bounds=leaf_range(first))
-    if isinstance(found, Line) and first.view.tree_model is not None:
-        return replace(found, placement="output", bounds=None)
-    return replace(found, placement="output") if isinstance(found, Line) else found
+    if not isinstance(found, Line):
+        return found
+    if first.view.is_forest:
+        return on_leaves(found, first)
+    bounds = found.bounds if first.view.tree_model is None else None  # a booster cannot clip
+    return replace(found, placement="output", bounds=bounds)

@@ -159,7 +159,7 @@ class Calibrator:
         if view.tree_model is None:
             return replace(line, bounds=(tuple(low.tolist()), tuple(high.tolist())))
         if view.is_forest:
-            return replace(line, bounds=leaf_range(self.validation.engine))
+            return on_leaves(line, self.validation.engine)
         # A booster's line goes into its leaves on export, so it cannot clip. It is made milder.
         ends = np.array([raw.min(axis=0), raw.max(axis=0)])
         # New rows reach further than these, and a target that is never negative must stay so.
@@ -189,12 +189,13 @@ class Calibrator:
         return smoothing, output
 
 
-def leaf_range(forest: Engine) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The least and the greatest prediction of any one tree."""
+def on_leaves(line: Line, forest: Engine) -> Line:
+    """The line on a forest's leaves, which stop at their own least and greatest value."""
     assert forest.view.tree_model is not None
     trees = forest.view.tree_model.trees
     leaves = trees.value[trees.feature < 0] * trees.n_trees
-    return tuple(leaves.min(axis=0).tolist()), tuple(leaves.max(axis=0).tolist())
+    bounds = tuple(leaves.min(axis=0).tolist()), tuple(leaves.max(axis=0).tolist())
+    return replace(line, placement="leaves", bounds=bounds)
 
 
 def needed_map(
