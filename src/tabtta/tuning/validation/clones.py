@@ -1,6 +1,7 @@
 """Clones of a model, each fitted without some rows, and checked before they stand in for it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from tabtta._utils.progress import doing
 from tabtta._utils.typing import Array
 from tabtta.columns.data import LabelledData
 from tabtta.columns.folds import Fold, contiguous_folds, make_folds
-from tabtta.columns.table import Table
 from tabtta.engines.base import Engine
 from tabtta.engines.select import Wanted, select_engine
 from tabtta.libraries import library_of
@@ -74,7 +74,7 @@ class Cloner:
         else:
             folds = make_folds(
                 table, data.target, n_splits=n_folds, stratify=classify, groups=data.groups,
-                keep_duplicates_together=repeats(table) is not None, random_state=self.seed,
+                keep_duplicates_together=self.repeats is not None, random_state=self.seed,
             )  # fmt: skip
         # A clone may refuse a class or level that it has not met, so one row of each always trains.
         encoded = read_hints(self.engine.view.model, table.names, table.shape[1]).categorical
@@ -94,6 +94,15 @@ class Cloner:
         if not all(len(test) for _, test in fixed):
             raise NoValidationRows("nearly every row has a level of its own")
         return fixed
+
+    @cached_property
+    def repeats(self) -> Array | None:
+        """A number for each row that equal rows share; None where repeats are simply the data."""
+        try:
+            identity = self.data.table.row_identities()
+        except TypeError:  # cells such as lists have no hash
+            return None
+        return identity if identity.max() >= len(self.data) // 2 else None
 
     def _fitted(self, rows: Array) -> Any:
         data, model = self.data, self.engine.view.model
@@ -175,12 +184,3 @@ def answers(models: list[Any], view: ModelView, data: LabelledData, rows: Array)
     if outputs.classes is not None:
         truth = 1.0 * (truth[:, None] == np.arange(len(outputs.classes)))
     return [*(own_response(model, outputs, response, X) for model in models), truth]
-
-
-def repeats(table: Table) -> Array | None:
-    """A number for each row that equal rows share; None where repeats are simply the data."""
-    try:
-        identity = table.row_identities()
-    except TypeError:  # cells such as lists have no hash
-        return None
-    return identity if identity.max() >= len(table) // 2 else None

@@ -17,7 +17,7 @@ from tabtta.models.refit import can_refit
 from tabtta.models.structure import inner_models, training_row_count
 from tabtta.models.training_rows import is_resampled, out_of_bag, trained_on
 from tabtta.preprocessing.pipelines import split, transform, uses_labels
-from tabtta.tuning.validation.clones import Cloner, NewRows, repeats
+from tabtta.tuning.validation.clones import Cloner, NewRows
 from tabtta.tuning.validation.sets import (
     MAX_CELLS,
     MAX_ROWS,
@@ -97,7 +97,7 @@ class ValidationFinder:
         data, parts = self.data, found.parts
         if not (found.are_clones and len(parts) > 1 and isinstance(self.cv, int)):
             return None
-        if data.groups is not None or (identity := repeats(data.table)) is None:
+        if data.groups is not None or (identity := self._cloner.repeats) is None:
             return None
         has_twin = np.bincount(identity)[identity] > 1
         if has_twin.mean() < _COMMON_TWINS:
@@ -115,7 +115,7 @@ class ValidationFinder:
         ]
         return HeldOut(data.table, mixed, found.description.partition(" ")[2], are_clones=True)
 
-    @property
+    @cached_property
     def _cloner(self) -> Cloner:
         return Cloner(self.engine, self.data, self.seed, self.wanted)
 
