@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import further
 import joblib
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ from tabtta.evaluation.fold import article_protocol
 from tabtta.evaluation.outputs import Target
 from tabtta.metrics import METRICS
 
-REGRESSION = {"abalone", "california", "concrete", "cpu_act", "diamonds"}
+REGRESSION = {"abalone", "california", "concrete", "cpu_act", "diamonds", *further.VALUES}
 # The credit tables with at most 10,000 rows and 25 columns.
 SMALL_CREDIT = ["australian", "credit_data", "german", "hmeq", "lendingclub"]
 RESULTS = Path(__file__).parent / "results" / "gains.csv"
@@ -70,6 +71,8 @@ def runs(data: Path) -> Iterator[Run]:
 
 
 def load(data: Path, table: str) -> tuple[pd.DataFrame, np.ndarray]:
+    if table in further.CLASSES | further.VALUES:
+        return further.load(table)
     frame = pd.read_parquet(next(data.glob(f"*/{table}.parquet")))
     return frame.drop(columns="target"), frame["target"].to_numpy()
 

@@ -1,14 +1,15 @@
-"""What the default `wrap` gains over boosters that are tuned already, on held-out folds.
+"""What the default `wrap` gains over tuned boosters, and what refitted leaves add.
 
     python benchmarks/tuned.py DATA --quick     # the four smallest tables, on one fold
     python benchmarks/tuned.py DATA             # every table, cut to 6,000 rows, on three folds
+    python benchmarks/tuned.py DATA --further --models lightgbm forced forest shallow
     python benchmarks/tuned.py DATA --models xgboost catboost --folds 1
     python benchmarks/tuned.py DATA --models lightgbm --rows 0 --folds 1 --tables taiwan adult
 
 DATA is as for gains.py. Models and scores are kept in --cache, so a run resumes where it stopped.
 With --save, all the scores in the cache go to benchmarks/results/tuned.csv, one row a fold.
 
-The refit's defaults were chosen on the first half of the tables, and never on the second.
+The refit's defaults were chosen on the first half of each set of tables, not on the second.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import further
 import joblib
 import numpy as np
 import pandas as pd
@@ -33,14 +35,17 @@ CLASSIFICATION = [
     "australian", "credit_data", "german", "gmsc", "hmeq", "lendingclub", "polish_5year", "taiwan",
     "adult", "bank_marketing", "magic", "phoneme",
 ]  # fmt: skip
+FURTHER = [*further.CLASSES, *further.VALUES]
+MAIN = [*CLASSIFICATION, *sorted(REGRESSION - set(FURTHER))]
 HALF = {
     table: ("first", "second")[i % 2]
-    for tables in (CLASSIFICATION, sorted(REGRESSION))
+    for tables in (MAIN, FURTHER)
     for i, table in enumerate(tables)
 }
 QUICK = ["australian", "german", "abalone", "concrete"]
 # "bagged" is five fold models of the tuned LightGBM, and "forced" is it with leaves="refit".
-MODELS = ["lightgbm", "bagged", "xgboost", "catboost", "forced"]
+MODELS = ["lightgbm", "bagged", "xgboost", "catboost", "forced", "forest", "shallow"]
+FORESTS = {"forest": {}, "shallow": {"n_estimators": 200, "max_depth": 6}}  # two classes only
 # Depth, least child weight, column share and row share.
 XGBOOST = [(2, 1, 0.5, 0.7), (4, 3, 0.5, 0.7), (6, 1, 0.7, 0.8)]
 RESULTS = Path(__file__).parent / "results" / "tuned.csv"
@@ -57,6 +62,10 @@ def fit(name: str, X: pd.DataFrame, y: np.ndarray, table: str) -> object:
     task = "regression" if table in REGRESSION else "classification"
     if name == "lightgbm":
         return make_model("tuned-lightgbm", X, task, n_jobs=1).fit(X, y).best_estimator_
+    if name in FORESTS:
+        model = make_model("forest", X, task, n_jobs=1)
+        model[-1].set_params(**FORESTS[name])
+        return model.fit(X, y)
     model = make_model("xgboost", X, task, n_jobs=1)
     if name == "catboost":
         import catboost
@@ -122,7 +131,8 @@ def run_fold(name: str, table: str, n_rows: int, k: int, data: Path, cache: Path
 def overview(folds: pd.DataFrame) -> pd.DataFrame:
     """Means and medians over tables. "kept" is the best that was found without a refit."""
     figures = ["gain", "estimate", "kept_gain", "loss_pct", "kept_loss_pct"]
-    keys = ["model", "rows", "metric", "half"]
+    folds = folds.assign(set=np.where(folds["table"].isin(FURTHER), "further", "main"))
+    keys = ["set", "model", "rows", "metric", "half"]
     tables = folds.groupby([*keys, "table"], as_index=False)[figures].mean()
     groups = pd.concat([tables, tables.assign(half="both")]).groupby(keys)
     found = groups[figures].agg(["mean", "median"]).round(4)
@@ -134,7 +144,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--cache", type=Path, default=Path(".cache/tuned"))
     parser.add_argument("--models", nargs="*", choices=MODELS, default=MODELS[:2])
-    parser.add_argument("--tables", nargs="*", choices=HALF, default=list(HALF))
+    parser.add_argument("--tables", nargs="*", choices=HALF, default=MAIN)
+    parser.add_argument("--further", action="store_true", help="the tables of further.py")
     parser.add_argument("--rows", type=int, default=6000, help="0 keeps them all")
     parser.add_argument("--folds", type=int, choices=(1, 2, 3), default=3)
     parser.add_argument("--quick", action="store_true")
@@ -144,7 +155,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
 
     for name in options.models:
-        for table in QUICK if options.quick else options.tables:
+        for table in QUICK if options.quick else FURTHER if options.further else options.tables:
+            if name in FORESTS and table in REGRESSION:
+                continue
             for k in range(1 if options.quick else options.folds):
                 given = name, table, options.rows, k, options.data, options.cache
                 path = scores / f"{name}-{options.rows}-{table}-{k}.joblib"
