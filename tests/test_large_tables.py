@@ -71,7 +71,7 @@ def test_fifteen_thousand_encoded_levels_are_tuned_without_being_made_dense(
     monkeypatch.setattr(sparse.csr_matrix, "toarray", densify)
     tta = tabtta.wrap(model, X, y, cv=[(np.arange(14_000), np.arange(14_000, len(X)))])
     assert tta.engine_ == "exact"
-    assert "refitted copies" in tta.summary().tuned_on
+    assert "1 refitted copy" in tta.summary().tuned_on
     assert max(widest) < len(X) / 10
 
 

@@ -123,7 +123,7 @@ def test_the_leaves_reach_spreads_explanations_and_exports():
     wanted, explained = tta.predict(X), tta.explain(X)
     assert explained.values.sum(axis=1) + explained.base_values == pytest.approx(wanted, abs=1e-4)
     apart = np.abs(tta.apply_to(model).predict(X) - wanted).mean()
-    for found in (tta.predict_spread(X, n_copies=1000)["mean"], tta.export(32).predict(X)):
+    for found in (tta.predict_spread(X, n_copies=4000)["mean"], tta.export(128).predict(X)):
         assert np.abs(found - wanted).mean() < apart / 4
 
 
@@ -196,7 +196,7 @@ def test_a_refit_that_would_be_unsound_is_declined_with_its_reason():
         assert not summary.refitted and reason in summary.why_kept
         with pytest.raises(ValueError, match=f"cannot be refitted.*{reason}"):
             tabtta.wrap(model, X, y, cv=2, leaves="refit", **options)
-    with pytest.raises(ValueError, match="only a booster's"):
+    with pytest.raises(ValueError, match="only one of two classes"):
         tabtta.wrap(RandomForestRegressor(2).fit(X, y), X, y, leaves="refit")
 
 
@@ -296,3 +296,20 @@ def test_a_listener_hears_each_stage():
     with progress.reporting_to(stages.append):
         tabtta.wrap(LGBMRegressor(**LIGHT).fit(X, y), X, y, cv=2)
     assert stages[0] == "fitting copy 1 of the model" and "refitting the leaves" in stages
+
+
+def test_a_large_table_is_searched_on_its_first_copies_and_every_fold_model_is_refitted(
+    monkeypatch,
+):
+    monkeypatch.setattr("tabtta.tuning.tuner.ENOUGH_ROWS", 500)
+    monkeypatch.setattr("tabtta.tuning.refit.ENOUGH_ROWS", 500)
+    (X, y), (X_new, y_new) = table(0, 1800), table(1, 4000)
+    splits = list(KFold(3).split(X))
+    models = [LGBMRegressor(**LIGHT).fit(X[rows], y[rows]) for rows, _ in splits]
+    cases = {"through 1 refitted copy": LGBMRegressor(**LIGHT).fit(X, y), "out-of-fold": models}
+    for rows, model in cases.items():
+        tta = tabtta.wrap(model, X, y, cv=splits)
+        summary, kept = tta.summary(), tta.apply_to(model)
+        assert summary.refitted and summary.tuned_on.startswith("600") and rows in summary.tuned_on
+        assert len(tta.tuning_predictions_.y) == 600
+        assert squared_error(y_new, tta.predict(X_new)) < squared_error(y_new, kept.predict(X_new))

@@ -172,19 +172,20 @@ def test_a_transformed_target_is_smoothed_on_its_own_scale(in_pipeline, tmp_path
     model = (make_pipeline(StandardScaler(), logged) if in_pipeline else logged).fit(rows, price)
     tta = tabtta.wrap(model, rows, price, cv=3)
     inner = make_pipeline(model[0], logged.regressor_) if in_pipeline else logged.regressor_
-    expected = np.exp(tabtta.wrap(inner, rows, np.log(price), cv=3).predict(new))
+    own = tabtta.wrap(inner, rows, np.log(price), cv=3)
+    expected = np.exp(own.predict(new))
     np.testing.assert_allclose(tta.predict(new), expected)
     errors = [mean_squared_log_error(new_price, each.predict(new)) for each in (tta, model)]
     assert errors[0] < errors[1]
     tta.save(tmp_path / "plan.json")
     retrained = tta.apply_to(clone(model).fit(rows, price))
-    for other in (
-        tabtta.load(tmp_path / "plan.json", model),
-        pickle.loads(pickle.dumps(tta)),
-        retrained,
-    ):
+    np.testing.assert_allclose(retrained.predict(new), np.exp(own.apply_to(inner).predict(new)))
+    for other in (tabtta.load(tmp_path / "plan.json", model), pickle.loads(pickle.dumps(tta))):
         np.testing.assert_allclose(other.predict(new), expected)
-    assert tta.predict_spread(new[:20])["q50"].to_numpy() == pytest.approx(expected[:20], rel=0.5)
+    medians = (
+        each.predict_spread(new[:20], n_copies=15, quantiles=[0.5])["q50"] for each in (tta, own)
+    )
+    np.testing.assert_allclose(next(medians), np.exp(next(medians)))
 
 
 def test_fold_models_that_each_scale_their_target_keep_their_own_scales():

@@ -252,7 +252,8 @@ def test_too_few_rows_mean_no_noise():
 def test_fold_models_share_one_tuning_and_each_fold_is_predicted_without_its_labels():
     splits = list(KFold(3).split(X))
     models = [clone(Light()).fit(X[train], y[train]) for train, _ in splits]
-    tta = wrap(models, X, y, cv=splits)
+    # A refit of the other folds' models reads these labels, as their own training did.
+    tta = wrap(models, X, y, cv=splits, leaves="keep")
     assert tta.summary().tuned_on == "500 out-of-fold rows"
     mean = np.mean([model.predict_proba(X_test) for model in models], axis=0)
     np.testing.assert_allclose(tta.plain_.predict_proba(X_test), mean)
@@ -265,7 +266,7 @@ def test_fold_models_share_one_tuning_and_each_fold_is_predicted_without_its_lab
     assert np.mean((tta.oof_predictions_[:, 1] - y) ** 2) < np.mean((own[:, 1] - y) ** 2)
     spoiled = y.copy()
     spoiled[first] = 1 - y[first]
-    again = wrap(models, X, spoiled, cv=KFold(3)).oof_predictions_
+    again = wrap(models, X, spoiled, cv=KFold(3), leaves="keep").oof_predictions_
     np.testing.assert_array_equal(again[first], tta.oof_predictions_[first])
     assert not np.allclose(again, tta.oof_predictions_)
 

@@ -102,6 +102,13 @@ def forest_bag(forest: Any, tree: int) -> Array:
         return np.zeros(0, bool)
 
 
+def forest_was_weighted(forest: Any) -> bool:
+    """Newer releases draw a bag by the rows' weights. Older ones put the weights in the nodes."""
+    counts = forest.estimators_[0].tree_.weighted_n_node_samples
+    in_nodes = counts[0] != forest._n_samples_bootstrap or (counts % 1).any()
+    return bool(in_nodes or getattr(forest, "_sample_weight", None) is not None)
+
+
 def empty_tree(like: Any, n_features: int, n_classes: Array) -> Any:
     """A new `tree_` of numeric features, with this many classes (or 1) for each output."""
     kind, arguments, _ = like.__reduce__()

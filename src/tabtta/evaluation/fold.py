@@ -126,7 +126,9 @@ def _compare(
     add_model("plain", model)
     add("article", lambda wanted: article_protocol(model, wanted, train, X_test))
     add_model("tta", tta)
-    leaf_size = None
+    leaf_size, summary = None, tta.summary()
+    # Carrying a plan over leaves its refit behind.
+    kept = tta.apply_to(model) if experiment.rivals and summary.refitted else tta
     if experiment.rivals and is_forest(model):
         if tta.engine_ != "sampled":  # only trees that were read can be shrunk
             can_search = train.time is None or isinstance(params.get("cv"), list)
@@ -145,13 +147,11 @@ def _compare(
         add_model("retrained", best)
         leaf_size = pipelines.split(best)[1].min_samples_leaf
     elif experiment.rivals and tta.engine_ != "sampled":
-        summary = tta.summary()
-        kept = tta.apply_to(model) if summary.refitted else tta  # which leaves a refit behind
         # At the wrapper's own shrinkage, since a search would fit the booster's clones again.
         add_model("shrinkage", tune(alpha=0, beta=0, shrinkage=kept.shrinkage_, leaves="keep"))
-        if summary.refitted or summary.why_kept == NO_CLEAR_GAIN:
-            add_model("kept", kept)
-            add_model("leaves", tune(alpha=0, beta=0, shrinkage=0, leaves="refit"))
+    if experiment.rivals and (summary.refitted or summary.why_kept == NO_CLEAR_GAIN):
+        add_model("kept", kept)
+        add_model("leaves", tune(alpha=0, beta=0, shrinkage=0, leaves="refit"))
     if experiment.rivals and target.has_losses:
         outputs["recalibrated"] = outputs["plain"]
         if validation := _validation_predictions(tta, model, train, target, inner):

@@ -94,6 +94,11 @@ def _bake(
         n_draws = 1
     elif n_draws is None and plan.engine == "baked":
         n_draws = own.averaging.n_draws
+    elif plan.leaves and own.view.is_forest and n_draws != own.averaging.n_draws:
+        raise ValueError(
+            "This forest's leaves are fitted to its own draws, so it cannot take "
+            f"n_draws={n_draws}. Leave n_draws out here, and pass it to wrap."
+        )
     wanted = predictor.respond(table, plan.outputs.main, None)
     last = n_draws or (_MOST_DRAWS if tolerance is None else None)
     for n in [n_draws] if n_draws else _DRAWS_TRIED:

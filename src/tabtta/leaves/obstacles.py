@@ -6,12 +6,16 @@ from tabtta.models.training_loss import training_loss
 from tabtta.models.training_rows import is_resampled
 from tabtta.preprocessing.pipelines import uses_labels
 
+MAX_FOREST_NODES = 2_000_000  # a plan holds a value for each
+
 
 def refit_obstacle(engine: Engine) -> str | None:
     """Why this model's leaves cannot be refitted, as a clause; None if they can."""
     view, model = engine.view, engine.view.tree_model
-    if model is None or model.is_forest:
-        return "only a booster's can be" + f", and {view.obstacle}" * (model is None)
+    if model is None:
+        return f"only a booster's or a forest's can be, and {view.obstacle}"
+    if model.is_forest and len(view.outputs.classes or ()) != 2:
+        return "of forests, only one of two classes can be"
     if view.is_monotone:
         return "new values need not respect its monotone constraints"
     if is_resampled(view.model):
@@ -20,7 +24,9 @@ def refit_obstacle(engine: Engine) -> str | None:
         return "its features may hold the training rows' own labels"
     if not isinstance(engine, TreeEngine):
         return f"its noise is sampled, as {engine.reason}"
-    if model.trees.n_nodes > MAX_EXACT_NODES:
+    if model.is_forest and engine.name != "baked":
+        return "a forest's needs the baked engine"
+    if model.trees.n_nodes > (MAX_FOREST_NODES if model.is_forest else MAX_EXACT_NODES):
         return f"its {model.trees.n_nodes:,} nodes are too many"
     if model.trees.n_nodes == model.trees.n_trees:
         return "its trees have no splits"

@@ -16,7 +16,7 @@ from tabtta.leaves.reach import Reach
 from tabtta.noise.law import Noise
 
 _KEPT = 0.5
-_PRIOR_ROWS = 10
+PRIOR_ROWS = 10
 # A step that gains less than 1 on this many rows is the last. The bar rises with their root.
 _ROWS_PER_GAIN = 3000
 _LONGEST = 3.0  # of a step, behind a link
@@ -44,7 +44,7 @@ class LeafFit:
 
         output = np.repeat(trees.output, sizes)[:, None] + np.arange(own.shape[1])
         per_output = trees.n_trees * own.shape[1] / len(trees.base)
-        self._stiffness = per_output * curvature[output] * (mass + _PRIOR_ROWS)
+        self._stiffness = per_output * curvature[output] * (mass + PRIOR_ROWS)
         self._noise: Noise | None = None
         self._reached = self.value  # the leaves that the margins are those of
 

@@ -10,8 +10,10 @@ from tabtta._utils.typing import Array
 from tabtta.leaves.likelihood import Likelihood
 from tabtta.noise.law import Noise
 
+MOST_ALPHA = 2.0
 # The least and the greatest strength to start from, and the greatest of all: alpha, then beta.
-_LOW, _HIGH, _MOST = (0.17, 0.05), (0.4, 0.2), (2.0, 1.0)
+_LOW, _HIGH, _MOST = (0.17, 0.05), (0.4, 0.07), (MOST_ALPHA, 1.0)
+_FEW_ROWS = 3000  # past which the least falls, as a model of more rows has finer true detail
 _WIDER = 1.5  # than the best strength without a refit
 _NEGLIGIBLE = 0.005
 _STEP = (-2.0, 0.9)
@@ -20,10 +22,12 @@ _TAIL = 1.5
 # The derivatives are taken at fixed leaves. A refit makes up for about this share of a change.
 _ABSORBED = 0.5
 _DAMPING = 1.5
+# The share of a block's pull on the margins that is left after damping and a refit.
+_PULL = 0.7
 
 
 class Widths:
-    def __init__(self, noise: Noise, free: Array, own: list[int]) -> None:
+    def __init__(self, noise: Noise, free: Array, own: list[int], n_rows: int) -> None:
         """The `own` variables get a strength each. The other free ones share one for each kind."""
         numeric = noise.schema.is_numeric
         slot = len(own) + numeric.astype(int)
@@ -33,6 +37,7 @@ class Widths:
         leaders = np.flatnonzero(free)[first]
         kind = numeric[leaders]
         low, high, most = (np.where(kind, *pair) for pair in (_LOW, _HIGH, _MOST))
+        low = low * min(1, _FEW_ROWS / n_rows) ** 0.7
         self._at = self._start = np.log(np.clip(_WIDER * noise.strengths[leaders], low, high))
         self._most, self._last = np.log(most), np.zeros(len(kind))
         self._prior = np.linalg.inv(np.eye(len(kind)) + np.equal.outer(kind, kind))
@@ -65,15 +70,19 @@ class Widths:
         correction = np.zeros(margins.shape)
         for rows, own_gradient, own_hessian in zip(blocks, gradients, hessians, strict=True):
             without = np.linalg.solve(hessian - own_hessian + prior, own_gradient)
-            correction[rows] = np.tensordot(without.clip(-1, 1), slopes[:, rows], 1)
+            correction[rows] = _PULL * np.tensordot(without.clip(-1, 1), slopes[:, rows], 1)
         self._at, self._last = self._at + step, step
         self._update()
         return float(-slope @ step / 2), correction
 
     def _update(self) -> None:
-        found = np.array([float(f"{x:.2g}") * (x > _NEGLIGIBLE) for x in np.exp(self._at)] + [0])
+        found = np.append(rounded(np.exp(self._at)), 0)
         strengths = np.where(self.slot_of >= 0, found[self.slot_of], self.noise.strengths)
         self.noise = self.noise.at(strengths)
+
+
+def rounded(strengths: Array) -> Array:
+    return np.array([float(f"{x:.2g}") * (x > _NEGLIGIBLE) for x in strengths])
 
 
 def _beyond_a_line(slopes: Array, margins: Array, curvature: Array) -> Array:

@@ -57,8 +57,7 @@ class Calibrator:
             return self._line(output, self._slope(output.raw))
         if outputs.parts[0][0] != "probability":
             return matching.matching_line(outputs, output.raw, self.plain.raw, share)
-        means = output.of_all_trees(lambda raw: matching.bin_means(raw, share))
-        found = matching.through_means(means, self._means)
+        found = matching.through_means(output.bin_means(share), self._means)
         return matching.with_shares(found, output.raw, self.plain.raw, share)
 
     def tries(
@@ -117,14 +116,14 @@ class Calibrator:
             self.validation.engine.view.tree_model,
         )
         if not (plain.halves and trees and np.isin(plain.raw, (0, 1)).mean() > _UNANIMOUS):
-            return plain.of_all_trees(lambda raw: matching.bin_means(raw, share))
+            return plain.bin_means(share)
         # Few trees are unanimous more often than many, which no extrapolation of a tie can show.
         # So a count of votes is first spread over the step to the next one.
         n_trees = trees.trees.n_trees
         step, jitter = 1 / ((1 - plain.reach) * n_trees), stratified(len(share), 1, 0).T
         halves = tuple((half + 2 * step * jitter) / (1 + 2 * step) for half in plain.halves)
         untied = replace(plain, raw=(plain.raw + step * jitter) / (1 + step), halves=halves)
-        means = untied.of_all_trees(lambda raw: matching.bin_means(raw, share))
+        means = untied.bin_means(share)
         return np.asarray(means + (means - 0.5) / n_trees)
 
     @cached_property

@@ -1,6 +1,7 @@
 """Holding a smoothing against the plain model, on one set of validation rows."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from tabtta.columns.data import LabelledData
 from tabtta.engines.smoothing import Smoothing
 from tabtta.tuning.calibrate import Basis, Calibrator, can_calibrate
 from tabtta.tuning.objective import MAX_SLOPE, Goal, Objective, Scores, standard_error
-from tabtta.tuning.validation.sets import NoValidationRows, ValidationOutput, ValidationSet
+from tabtta.tuning.validation.sets import HeldOut, NoValidationRows, ValidationOutput, ValidationSet
 
 MIN_ROWS = 100
 MIN_MINORITY = 10
 MIN_GROUPS = 5
 _RUNS = 10
+_FEW = 500  # rows outside the largest class
 # The share of the model's own loss that a clearly better ranking may cost.
 TOLERANCE = 0.005
 USUAL_ERROR = 0.03  # the share of absolute error that a better squared error may cost
@@ -52,6 +54,7 @@ class Judge:
         if groups is not None and len(np.unique(groups)) < MIN_GROUPS:
             groups = None  # too few to measure an error by
         self.validation, self.plain = validation, validation.predict(start.plain())
+        self._given = data, goal, start
         outputs, seed = validation.engine.outputs, start.noise.seed
         self.objective = objective = Objective(
             outputs, y, weight, groups, goal, seed, self.plain.raw
@@ -62,7 +65,19 @@ class Judge:
             basis = "labels" if validation.certain else "capped"
         self.calibrator = Calibrator(validation, objective, self.plain, basis)
         self._calibrates = bool(goal.calibrate) and can_calibrate(outputs)
-        self._keeps_cutoffs = bool(goal.calibrate) and objective.classify and basis == "scores"
+        self.keeps_cutoffs = bool(goal.calibrate) and objective.classify and basis == "scores"
+
+    def of_first(self, n_rows: int) -> "Judge":
+        """The judge of as few of the models as have this many rows between them."""
+        validation = self.validation
+        if not isinstance(validation, HeldOut):
+            return self
+        sizes = np.cumsum([len(part.rows) for part in validation.parts])
+        n_parts, y = int(np.searchsorted(sizes, n_rows)) + 1, self.objective.y
+        # A rare class needs every row that there is.
+        if n_parts >= len(sizes) or (y.ndim == 1 and minority(y[: sizes[n_parts - 1]]) < _FEW):
+            return self
+        return Judge(validation.first(n_parts), *self._given)
 
     def scores(self, output: ValidationOutput) -> Scores:
         """What the search goes by, from output that is not yet calibrated."""
@@ -73,6 +88,13 @@ class Judge:
         if self._calibrates and output is not self.plain:
             output = output.mapped(calibrator.fit(output))
         return objective.scores(output)
+
+    def scores_of(self, smoothing: Smoothing) -> Scores:
+        return self.scores(self.plain if smoothing.is_plain else self.validation.predict(smoothing))
+
+    def gains(self, output: ValidationOutput) -> Array:
+        """In the reported score, block by block."""
+        return np.asarray(self.objective.shown(output) - self._plain_shown)
 
     def calibrated(
         self, smoothing: Smoothing, output: ValidationOutput
@@ -89,8 +111,7 @@ class Judge:
 
     def harms(self, output: ValidationOutput) -> bool:
         """Whether this calibrated output is worse than the model's, or moves a cut-off or sign."""
-        objective = self.objective
-        gains = objective.shown(output) - objective.shown(self.plain)
+        objective, gains = self.objective, self.gains(output)
         is_clear = gains.mean() > 2 * standard_error(gains)
         # What holds in some runs of a table and not in others says little about the next.
         if not gains.mean() >= 0 or (self.validation.in_runs and not is_clear):
@@ -101,7 +122,11 @@ class Judge:
         if not objective.classify:
             doubtful = by_loss and not is_clear and self._narrows_too_far(output)
             return doubtful or self._spoils_values(output, by_loss)
-        return self._keeps_cutoffs and self._moves_cutoffs(output)
+        return self.keeps_cutoffs and self._moves_cutoffs(output)
+
+    @cached_property
+    def _plain_shown(self) -> Array:
+        return self.objective.shown(self.plain)
 
     def _narrows_too_far(self, output: ValidationOutput) -> bool:
         """Whether predictions that the labels want further apart come closer together still."""

@@ -3,8 +3,9 @@
 Every model is refitted on its own training rows, and judged on its validation rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,12 @@ from tabtta.engines.sampled import chunks
 from tabtta.engines.smoothing import Smoothing
 from tabtta.leaves.likelihood import Likelihood
 from tabtta.leaves.ridge import LeafFit
-from tabtta.leaves.widths import Widths
+from tabtta.leaves.widths import MOST_ALPHA, Widths, rounded
 from tabtta.noise.law import Noise
 from tabtta.tuning.judge import Judge
 from tabtta.tuning.objective import Scores
-from tabtta.tuning.refit_rows import training_rows, trees_of
-from tabtta.tuning.search import best_of
+from tabtta.tuning.refit_rows import row_weights, training_rows, trees_of
+from tabtta.tuning.search import SHARED_EVIDENCE, best_of
 from tabtta.tuning.validation.sets import Part, ValidationOutput
 
 
@@ -34,13 +35,17 @@ class Effort(NamedTuple):
     promises: tuple[float, ...]  # what each round of widths must promise, in the likelihood's units
     # The most steps: at one freedom, in one round, and for a model that starts afresh.
     steps: tuple[int, int, int]
+    widenings: int
 
 
-THOROUGH = Effort((6, 25, 100, 400), (0.5, 0.5, 0.5, 4, 4), (4, 3, 20))
-BRIEF = Effort((25, 150), (4, 4), (3, 2, 8))
+THOROUGH = Effort((6, 25, 100, 400), (0.5, 0.5, 0.5, 4, 4), (4, 3, 20), 2)
+BRIEF = Effort((25, 150), (4, 4, 4, 4), (3, 2, 8), 1)
 # Past this many training rows times nodes, a thorough search takes longer than all else together.
 MAX_THOROUGH_WORK = 5e8
 MAX_OWN_WIDTHS = 64
+# Of a large table, only as many models are searched as give this many validation rows.
+ENOUGH_ROWS = 8000
+_WIDER, _FREER = 1.5, 2.5
 _MAX_SLOPES = 1 << 25  # slots times rows times outputs
 _PIECE_ROWS = 1 << 14
 
@@ -77,22 +82,12 @@ class Refitter:
 class Refit:
     """One candidate."""
 
-    refitter: Refitter
-    noise: Noise
-    freedom: float
+    smoothing: Smoothing  # without its leaves
     leaves: dict[Engine, Array]  # of the models that have had this refit so far
     output: ValidationOutput  # each row's as if the strengths had been chosen without it
     scores: Scores
 
-    @property
-    def smoothing(self) -> Smoothing:
-        return Smoothing(self.noise, self.refitter.shrinkage)
-
     def leaves_of(self, engine: Engine, train: Array | None, n_threads: int) -> Array:
-        """This refit of any model, on its own training rows."""
-        if engine not in self.leaves:
-            fit = self.refitter.start(engine, train, self.noise, n_threads)
-            self.leaves[engine] = fit.fit(self.noise, self.freedom, self.refitter.effort.steps[2])
         return self.leaves[engine]
 
     def leaves_for(self, parts: Sequence[Part], n_threads: int = 1) -> list[Array]:
@@ -101,22 +96,38 @@ class Refit:
         )
 
 
-class RefitSearch:
+@dataclass(frozen=True)
+class BoosterRefit(Refit):
+    refitter: Refitter
+    freedom: float
+
+    def leaves_of(self, engine: Engine, train: Array | None, n_threads: int) -> Array:
+        """This refit of any model, on its own training rows."""
+        if engine not in self.leaves:
+            noise = self.smoothing.noise
+            fit = self.refitter.start(engine, train, noise, n_threads)
+            self.leaves[engine] = fit.fit(noise, self.freedom, self.refitter.effort.steps[2])
+        return self.leaves[engine]
+
+
+class BoosterSearch:
+    # In standard errors, over the best smoothing without a refit. A booster's lead is usually real
+    # and seldom clear, so it must only not clearly lose.
+    lead = -1.0
+
     def __init__(self, judge: Judge, data: LabelledData, start: Smoothing, n_threads: int) -> None:
         """`start` has the best strengths without a refit."""
-        self._judge, self._n_threads, self._noise = judge, n_threads, start.noise
+        whole_set, judge = judge.validation, judge.of_first(ENOUGH_ROWS)
+        self.judge, self._n_threads, self._noise = judge, n_threads, start.noise
         objective, validation = judge.objective, judge.validation
-        weight = data.weight_or_ones
-        if objective.goal.class_weight is not None:
-            weight = weight * objective.goal.class_weight[data.target]
-        weight = weight / weight[weight > 0].mean()
+        self.scores_of, weight = judge.scores_of, row_weights(data, objective.goal)
         whole = Likelihood(objective.loss, objective.outputs, data.target, weight)
         own = replace(whole, y=objective.y, weight=weight[validation.rows])
         self._likelihood = own = own.scaled_at(judge.plain.raw)
         curvature = own.mean(own(judge.plain.raw)[1])
         whole, trees = replace(whole, scale=own.scale), trees_of(validation.engine)
         work = training_rows(validation) * trees.n_nodes * trees.value.shape[1]
-        effort = THOROUGH if work <= MAX_THOROUGH_WORK else BRIEF
+        effort = THOROUGH if validation is whole_set and work <= MAX_THOROUGH_WORK else BRIEF
         self._refitter = Refitter(data, whole, curvature, start.shrinkage, effort)
 
         doing("refitting the leaves")
@@ -125,51 +136,75 @@ class RefitSearch:
         self._rows = [self._refitter.prepared(part.engine, part.rows) for part in parts]
         self._correction = np.zeros(judge.plain.raw.shape)
 
-    def run(self, free: Array, ranked: list[int]) -> tuple[Refit, Array]:
-        """The refit, and the optimism of its choice of freedom.
+    def run(self, free: Array, ranked: list[int]) -> tuple[BoosterRefit, Array]:
+        """The refit, and the optimism of the choices among refits.
 
         `ranked` lists the free variables, those that matter most first.
         """
         room = min(MAX_OWN_WIDTHS, _MAX_SLOPES // self._correction.size)
-        widths, effort = Widths(self._noise, free, ranked[:room]), self._refitter.effort
+        validation, effort = self.judge.validation, self._refitter.effort
+        n_rows = training_rows(validation) // len(validation.parts)
+        widths = Widths(self._noise, free, ranked[:room], n_rows)
         last, optimism = self._freest(widths.noise)
         for done, least in enumerate(effort.promises * bool(free.any())):
             doing(f"refitting the leaves, round {done + 1} of at most {len(effort.promises)}")
             margins, slopes = self._slopes(last, widths.slot_of)
-            block = self._judge.objective.block
+            block = self.judge.objective.block
             promise, correction = widths.step(slopes, margins, self._likelihood, block)
             if not promise > least:
                 break
             self._correction = correction
             last = self._try(widths.noise, last.freedom, effort.steps[1])
-        return last, optimism
+        moved = free & self._noise.schema.is_numeric
+        if self.judge.objective.classify or not last.smoothing.noise.strengths[moved].any():
+            return last, optimism
+        last, further = self._widest(last, moved)
+        return last, optimism + further
 
-    def _freest(self, noise: Noise) -> tuple[Refit, Array]:
+    def _freest(self, noise: Noise) -> tuple[BoosterRefit, Array]:
         """Give the leaves more freedom for as long as that is better."""
         effort = self._refitter.effort
-        tried: list[Refit] = []
-        for freedom in effort.freedoms:
-            tried.append(self._try(noise, freedom, effort.steps[0]))
-            if len(tried) > 1 and tried[-1].scores.search.mean() <= tried[-2].scores.search.mean():
+        return self._while_better(self._try(noise, x, effort.steps[0]) for x in effort.freedoms)
+
+    def _widest(self, start: BoosterRefit, moved: Array) -> tuple[BoosterRefit, Array]:
+        """Widen the noise and free the leaves together, which no step at fixed leaves would."""
+        noise, effort = start.smoothing.noise, self._refitter.effort
+
+        def widened(times: int) -> BoosterRefit:
+            wider = rounded(np.minimum(noise.strengths * _WIDER**times, MOST_ALPHA))
+            at = noise.at(np.where(moved, wider, noise.strengths))
+            return self._try(at, start.freedom * _FREER**times, 2 * effort.steps[1])
+
+        further = map(widened, range(1, effort.widenings + 1))
+        return self._while_better(chain([start], further), SHARED_EVIDENCE)
+
+    def _while_better(
+        self, refits: Iterable[BoosterRefit], evidence: float | None = None
+    ) -> tuple[BoosterRefit, Array]:
+        """The best of the refits up to the first that is no better than the one before it."""
+        tried: list[BoosterRefit] = []
+        for refit in refits:
+            tried.append(refit)
+            if len(tried) > 1 and refit.scores.search.mean() <= tried[-2].scores.search.mean():
                 break
-        chosen, optimism = best_of([each.scores for each in tried])
+        chosen, optimism = best_of([each.scores for each in tried], evidence)
         for fit, value in zip(self._fits, tried[chosen].leaves.values(), strict=True):
             fit.value = value
         return tried[chosen], optimism
 
-    def _try(self, noise: Noise, freedom: float, max_steps: int) -> Refit:
+    def _try(self, noise: Noise, freedom: float, max_steps: int) -> BoosterRefit:
         def refit(i: int) -> Array:
             fit = self._fits[i]
             value = fit.fit(noise, freedom, max_steps)
             return fit.reach.margins(value, self._rows[i])
 
         raw = np.concatenate(map_threads(refit, range(len(self._fits)), self._n_threads))
-        output, parts = ValidationOutput(raw + self._correction), self._judge.validation.parts
+        output, parts = ValidationOutput(raw + self._correction), self.judge.validation.parts
         leaves = {part.engine: fit.value for part, fit in zip(parts, self._fits, strict=True)}
-        scores = self._judge.scores(output)
-        return Refit(self._refitter, noise, freedom, leaves, output, scores)
+        smoothing, scores = Smoothing(noise, self._refitter.shrinkage), self.judge.scores(output)
+        return BoosterRefit(smoothing, leaves, output, scores, self._refitter, freedom)
 
-    def _slopes(self, at: Refit, slot_of: Array) -> tuple[Array, Array]:
+    def _slopes(self, at: BoosterRefit, slot_of: Array) -> tuple[Array, Array]:
         def of_part(i: int) -> Array:
             return self._fits[i].reach.slopes(self._fits[i].value, self._rows[i], slot_of)
 

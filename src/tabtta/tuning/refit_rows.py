@@ -7,19 +7,23 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tabtta._utils.compat import forest_was_weighted
 from tabtta._utils.typing import Array
 from tabtta.columns.data import LabelledData
 from tabtta.engines.base import Engine, TreeEngine
 from tabtta.leaves.near_copies import has_near_copies
 from tabtta.leaves.obstacles import refit_obstacle
+from tabtta.libraries import library_of
 from tabtta.trees.flat import Trees
-from tabtta.tuning.objective import Objective
+from tabtta.tuning.judge import Judge
+from tabtta.tuning.objective import Goal, Objective
 from tabtta.tuning.validation.clones import Cloner, answers
-from tabtta.tuning.validation.sets import MAX_CELLS, Part, ValidationSet, some_rows
+from tabtta.tuning.validation.sets import MAX_CELLS, OutOfBag, Part, ValidationSet, some_rows
 
 # A model may have seen this many times the rows that are given, as far as its counts show.
 _UNSEEN = 1.1
 _COMPARED_ROWS = 4000
+_MAX_REACHED = 1 << 25  # a forest's refit holds each row's leaf in each draw of each tree
 # Out-of-fold predictions ask about the same fold model again, and each answer costs a fit.
 _twins: WeakKeyDictionary[Engine, Engine] = WeakKeyDictionary()
 
@@ -39,12 +43,30 @@ def rows_obstacle(model: Engine, validation: ValidationSet, data: LabelledData) 
     return None
 
 
+def forest_obstacle(judge: Judge, guard: ValidationSet | None, data: LabelledData) -> str | None:
+    engine = judge.validation.engine
+    if guard or not isinstance(judge.validation, OutOfBag):
+        return "a forest's refit is judged out of bag, and these rows cannot be"
+    if not judge.keeps_cutoffs:
+        return "a forest's refit needs the default calibration"
+    if len(data) * trees_of(engine).n_trees * (engine.averaging.n_draws or 1) > _MAX_REACHED:
+        return "its rows and trees are too many"
+    return None
+
+
 def auto_obstacle(
     model: Engine, validation: ValidationSet, data: LabelledData, objective: Objective,
     ranked: list[int],
 ) -> str | None:  # fmt: skip
     """What only the user's word overrules. `ranked` lists the variables that matter."""
-    part, variables = validation.parts[0], [model.schema.variables[v] for v in ranked]
+    variables = [model.schema.variables[v] for v in ranked]
+    if model.view.is_forest:
+        if data.weight is None and forest_was_weighted(library_of(model.view.final).booster):
+            return "it was trained with weights of rows or classes, and none were passed"
+        held = folds_of_rows(data, 5) == 0
+        part = Part(model, np.flatnonzero(held), np.flatnonzero(~held))
+    else:
+        part = validation.parts[0]
     assert isinstance(part.engine, TreeEngine)
     if training_rows(validation) * part.engine.feature_map.model.n_features > MAX_CELLS:
         return "the training rows would take much memory; pass leaves='refit' if there is enough"
@@ -53,12 +75,26 @@ def auto_obstacle(
             "many rows are near-copies of others, which a refit would learn by heart; pass groups, "
             "or leaves='refit' if new rows will be near-copies too"
         )
-    if _aims_elsewhere(model, validation, data, objective):
+    if not model.view.is_forest and _aims_elsewhere(model, validation, data, objective):
         return (
             "a copy fits these rows more closely than the model does, so a refit could undo how it "
             "was trained; pass any sample_weight that it had"
         )
     return None
+
+
+def row_weights(data: LabelledData, goal: Goal) -> Array:
+    """The rows' own weights times their classes', with a mean of one."""
+    weight = data.weight_or_ones
+    if goal.class_weight is not None:
+        weight = weight * goal.class_weight[data.target]
+    return np.asarray(weight / weight[weight > 0].mean())
+
+
+def folds_of_rows(data: LabelledData, n_folds: int) -> Array:
+    """Each row's fold. Equal rows share one."""
+    identity = data.table.row_identities()
+    return np.asarray(np.random.default_rng(0).permutation(identity.max() + 1)[identity] % n_folds)
 
 
 def trees_of(engine: Engine) -> Trees:

@@ -33,7 +33,6 @@ STD_WIDTHS = (0.03, 0.17)
 CAUTION = 0.5
 SHARED_EVIDENCE = 1.0
 COLUMN_EVIDENCE = 1.5
-REFIT_EVIDENCE = 1.0
 _CROSS_FITS = 5
 
 
@@ -111,17 +110,27 @@ class Search:
                 self._choose([s for _, s in found], COLUMN_EVIDENCE)
             ]
 
-    def prefers(self, refit: Scores) -> tuple[bool, Array]:
-        """Whether a refit should replace the smoothing in hand, and the optimism of that."""
+    def prefers(
+        self, refit: Scores, kept: Scores, start: Scores, lead: float
+    ) -> tuple[bool, Array]:
+        """Whether a refit should replace the smoothing in hand, and the optimism of that.
+
+        It must clearly beat the start, and `kept` by `lead` standard errors, all on the same rows.
+        """
         if self.space.leaves == "refit":
             return True, np.zeros_like(refit.shown)
         # The refit's scores are free of the optimism of its widths, so these must be too.
-        search = self.scores.search - max(self._search_optimism, 0)
-        if search.mean() < self._tried[_Point()].search.mean():
-            search = self._tried[_Point()].search
-        in_hand = Scores(search, self.scores.shown - self.optimism)
-        chosen, optimism = _choice([in_hand, refit], partial(_pick, evidence=REFIT_EVIDENCE))
-        return bool(chosen), optimism.shown
+        search = kept.search - max(self._search_optimism, 0)
+        search = search if search.mean() > start.search.mean() else start.search
+
+        def pick(gains: Array) -> int:
+            leads = gains[2] - gains[:2]
+            needed = standard_error(leads) * [SHARED_EVIDENCE, lead] + 1e-12
+            return 2 if (leads.mean(axis=1) > needed).all() else 1
+
+        in_hand = Scores(search, kept.shown - self.optimism.mean())
+        chosen, optimism = _choice([start, in_hand, refit], pick)
+        return chosen == 2, optimism.shown
 
     def ranked(self, smoothings: Sequence[Smoothing]) -> list[Smoothing]:
         """Those of the smoothings that gain over the start, best first."""
@@ -197,9 +206,13 @@ class Search:
         return chosen
 
 
-def best_of(candidates: Sequence[Scores]) -> tuple[int, Array]:
-    """The best candidate, on however little evidence, and the optimism of that choice."""
-    chosen, optimism = _choice(candidates, lambda gains: int(gains.mean(axis=1).argmax()))
+def best_of(candidates: Sequence[Scores], evidence: float | None = None) -> tuple[int, Array]:
+    """The best candidate, by default on however little evidence, and the optimism of that."""
+
+    def pick(gains: Array) -> int:
+        return int(gains.mean(axis=1).argmax()) if evidence is None else _pick(gains, evidence)
+
+    chosen, optimism = _choice(candidates, pick)
     return chosen, optimism.shown
 
 

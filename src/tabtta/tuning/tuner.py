@@ -13,10 +13,11 @@ from tabtta.columns.data import LabelledData
 from tabtta.engines.base import Engine, TreeEngine
 from tabtta.engines.smoothing import Smoothing
 from tabtta.summary import ClassShare, Curve, Gain, LossChange
+from tabtta.tuning.forest_refit import ForestSearch
 from tabtta.tuning.judge import Judge, minority
-from tabtta.tuning.objective import Goal, Scores, standard_error
-from tabtta.tuning.refit import Refit, RefitSearch
-from tabtta.tuning.refit_rows import auto_obstacle, rows_obstacle
+from tabtta.tuning.objective import Goal, standard_error
+from tabtta.tuning.refit import ENOUGH_ROWS, BoosterSearch, Refit
+from tabtta.tuning.refit_rows import auto_obstacle, forest_obstacle, rows_obstacle
 from tabtta.tuning.search import Search, Space
 from tabtta.tuning.validation.sets import NoValidationRows, ValidationOutput, ValidationSet
 
@@ -64,11 +65,8 @@ def tune(
     judge = Judge(validation, data, goal, space.start)
     objective = judge.objective
 
-    def score(smoothing: Smoothing) -> Scores:
-        return judge.scores(judge.plain if smoothing.is_plain else validation.predict(smoothing))
-
     # A sampled model may not be safe to call from several threads.
-    search = Search(space, score, n_threads if validation.engine.is_cheap else 1)
+    search = Search(space, judge.scores_of, n_threads if validation.engine.is_cheap else 1)
     doing("searching for strengths")
     search.shared()
     y = objective.y
@@ -78,23 +76,29 @@ def tune(
 
     second = Judge(guard, data, goal, space.start) if guard else None
     smoothing, output = _settle(judge, second, space, search)
-    plain, calibrator = objective.shown(judge.plain), judge.calibrator
-    gains = objective.shown(output) - plain - search.optimism * (smoothing is not space.start)
+    optimism = search.optimism * (smoothing is not space.start)
     alone = search.shrinkage_alone() if smoothing.shrinkage and space.shrinkage else 0.0
-    kept, without = calibrator.for_model(model, data.table, smoothing, space.free), gains.mean()
+    kept = judge.calibrator.for_model(model, data.table, smoothing, space.free)
+    gains = judge.gains(output) - optimism
+    without = gains.mean()
 
-    why_kept, found = _why_kept(model, judge, data, space), None
+    why_kept, found = _why_kept(model, judge, guard, data, space), None
     if space.leaves != "keep" and not why_kept:
         found = _with_refit(judge, second, data, search, n_threads)
         why_kept = None if found else NO_CLEAR_GAIN
     refit, deployed = None, kept
     if found:
-        refit, smoothing, output, optimism = found
-        gains = objective.shown(output) - plain - optimism
+        if found[0] is not judge:
+            fewer = found[0]
+            without = fewer.gains(fewer.validation.predict(smoothing)).mean() - optimism.mean()
+        judge, refit, smoothing, output, optimism = found
+        gains = judge.gains(output) - optimism
         doing("refitting the model's own leaves")
         own = replace(smoothing, leaves=refit.leaves_of(model, np.arange(len(data)), n_threads))
-        leaves = refit.leaves_for(validation.parts)
-        deployed = calibrator.for_model(model, data.table, own, space.free, leaves)
+        if not validation.are_clones:
+            refit.leaves_for(validation.parts, n_threads)
+        leaves = refit.leaves_for(judge.validation.parts)
+        deployed = judge.calibrator.for_model(model, data.table, own, space.free, leaves)
         deployed = replace(deployed, leaves=None)
 
     estimate = float(gains.mean())
@@ -102,7 +106,7 @@ def tune(
     interval = estimate - margin, estimate + margin
     return Tuned(
         deployed,
-        validation.description,
+        judge.validation.description,
         validation.certain,
         Gain(objective.label, estimate, *interval, alone, estimate - float(without)),
         LossChange(objective.loss_label, judge.loss_change(output)) if objective.has_loss else None,
@@ -115,12 +119,17 @@ def tune(
     )
 
 
-def _why_kept(model: Engine, judge: Judge, data: LabelledData, space: Space) -> str | None:
+def _why_kept(
+    model: Engine, judge: Judge, guard: ValidationSet | None, data: LabelledData, space: Space
+) -> str | None:
     """What keeps the search from trying a refit, other than the user's word."""
     if space.leaves == "keep":
         return space.leaf_obstacle
     validation = judge.validation
-    obstacle = rows_obstacle(model, validation, data)
+    if model.view.is_forest:
+        obstacle = forest_obstacle(judge, guard, data)
+    else:
+        obstacle = rows_obstacle(model, validation, data)
     if space.leaves == "auto":
         ranked = _by_importance(validation)
         return obstacle or auto_obstacle(model, validation, data, judge.objective, ranked)
@@ -131,24 +140,32 @@ def _why_kept(model: Engine, judge: Judge, data: LabelledData, space: Space) -> 
 
 def _with_refit(
     judge: Judge, second: Judge | None, data: LabelledData, search: Search, n_threads: int
-) -> tuple[Refit, Smoothing, ValidationOutput, Array] | None:
-    """The refit to deploy, if any, with its calibrated smoothing and output, and its optimism."""
+) -> tuple[Judge, Refit, Smoothing, ValidationOutput, Array] | None:
+    """Any refit to deploy: its judge, its calibrated smoothing and output, and its optimism."""
     space = search.space
     # Standard deviations win where noise is narrow. Wide noise suits ranks, whatever the skew.
     noise = space.start.noise.at(search.smoothing.noise.strengths)
-    refits = RefitSearch(judge, data, replace(search.smoothing, noise=noise), n_threads)
+    start = replace(search.smoothing, noise=noise)
+    refits = (
+        ForestSearch(judge, data, start)
+        if judge.validation.engine.view.is_forest
+        else BoosterSearch(judge, data, start, n_threads)
+    )
     refit, own_optimism = refits.run(space.free, _by_importance(judge.validation, space.free))
-    is_better, optimism = search.prefers(refit.scores)
+    judge = refits.judge
+    kept, plain = map(refits.scores_of, (search.smoothing, space.start))
+    is_better, optimism = search.prefers(refit.scores, kept, plain, refits.lead)
     if not is_better:
         return None
     tries = list(judge.calibrated(refit.smoothing, refit.output))
     harmless = [each for each in tries if not judge.harms(each[1])]
     if second and harmless:
+        second = second.of_first(ENOUGH_ROWS)
         rows = second.validation
         leaves = refit.leaves_for(rows.parts, n_threads)
         harmless = [each for each in harmless if not second.harms(rows.predict(each[0], leaves))]
     tries = harmless or tries * (space.leaves == "refit")
-    return (refit, *tries[0], own_optimism + optimism) if tries else None
+    return (judge, refit, *tries[0], own_optimism + optimism) if tries else None
 
 
 def _settle(

@@ -63,8 +63,7 @@ class Cloner:
             parts.append(Part(like, self._some(test, limit), train))
             if sum(len(part.rows) for part in parts) >= limit:
                 break
-        description = f"training rows{how}, through {len(parts)} refitted copies"
-        return HeldOut(self.data.table, parts, description, are_clones=True)
+        return HeldOut(self.data.table, parts, f"training rows{how}", are_clones=True)
 
     def folds(self, n_folds: int, *, contiguous: bool = False) -> list[Fold]:
         data, table = self.data, self.data.table

@@ -113,7 +113,7 @@ class ValidationFinder:
             )
             for part, other in zip(parts, [*parts[1:], parts[0]], strict=True)
         ]
-        return HeldOut(data.table, mixed, found.description.partition(" ")[2], are_clones=True)
+        return HeldOut(data.table, mixed, found.kind, are_clones=True)
 
     @cached_property
     def _cloner(self) -> Cloner:

@@ -1,5 +1,6 @@
 """Predictions of labelled rows by trees or models that did not train on them."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ import numpy as np
 
 from tabtta._utils.jit import kernel
 from tabtta._utils.typing import Array
+from tabtta.calibration.matching import bin_means
 from tabtta.columns.table import Table
 from tabtta.engines.baked.engine import BakedEngine
 from tabtta.engines.base import Engine, TreeEngine
@@ -53,9 +55,10 @@ class ValidationOutput:
     raw: Array
     halves: tuple[Array, ...] = ()
     reach: float = 0.0
+    is_noisy: bool = False  # whether the trees may differ on a row by more than the rows do
 
     def mapped(self, function: Callable[[Array], Array]) -> "ValidationOutput":
-        return ValidationOutput(function(self.raw), tuple(map(function, self.halves)), self.reach)
+        return replace(self, raw=function(self.raw), halves=tuple(map(function, self.halves)))
 
     def of_all_trees(self, measure: Callable[[Array], Array]) -> Array:
         """A figure of the output, as the whole forest would give it."""
@@ -64,6 +67,21 @@ class ValidationOutput:
             return whole
         halves = np.mean([measure(half) for half in self.halves], axis=0)
         return np.asarray(whole + self.reach * (whole - halves))
+
+    def bin_means(self, share: Array) -> Array:
+        """The distribution of the whole forest's output."""
+        if not self.is_noisy:
+            return self.of_all_trees(lambda raw: bin_means(raw, share))
+        # Variances add up, so it is the square of a bin's distance from the middle that is linear.
+        middle = np.median(bin_means(self.raw, share), axis=1, keepdims=True)
+
+        def squares(raw: Array) -> Array:
+            away = bin_means(raw, share) - middle
+            return np.asarray(away * np.abs(away))
+
+        found, own = self.of_all_trees(squares), squares(self.raw)
+        least = (1 - self.reach) * np.abs(own)  # which is left where all of it is noise
+        return np.asarray(middle + np.sign(own) * np.sqrt(np.maximum(np.sign(own) * found, least)))
 
 
 @dataclass(frozen=True)
@@ -78,12 +96,17 @@ class Part:
 class ValidationSet(ABC):
     rows: Array  # which rows of the table are predicted
     engine: Engine  # one of the models, for what they all have in common
-    description: str
+    kind: str  # of rows, for the summary
     parts: Sequence[Part] = ()
     # Whether the rows are known to be new to the model, and not merely taken to be.
     certain: bool = True
     in_runs: bool = False  # whether neighbouring rows are related, and so count as one draw
     are_clones: bool = False  # whether clones predict the rows, in place of the model itself
+
+    @property
+    def description(self) -> str:
+        copies = f", through {len(self.parts)} refitted cop{'ies' if self.parts[1:] else 'y'}"
+        return f"{len(self.rows):,} {self.kind}" + copies * self.are_clones
 
     @abstractmethod
     def predict(
@@ -105,7 +128,7 @@ class OutOfBag(ValidationSet):
             counts[int(tree >= middle), its_rows] += 1
         self.rows = rows[(counts[:, rows] > 0).all(axis=0)]
         self._counts = counts[:, self.rows, None] / len(left_out)
-        self.description = f"{len(self.rows):,} out-of-bag rows"
+        self.kind = "out-of-bag rows"
 
         place = np.full(len(table), -1, np.int32)
         place[self.rows] = np.arange(len(self.rows))
@@ -145,17 +168,23 @@ class HeldOut(ValidationSet):
     """Each part of the rows is predicted by a model that was fitted without it."""
 
     def __init__(
-        self, table: Table, parts: Sequence[Part], description: str, *, certain: bool = True,
+        self, table: Table, parts: Sequence[Part], kind: str, *, certain: bool = True,
         are_clones: bool = False,
     ) -> None:  # fmt: skip
         self.engine, self.parts = parts[0].engine, parts
         self.certain, self.are_clones = certain, are_clones
         self.rows = np.concatenate([part.rows for part in parts])
-        self.description = f"{len(self.rows):,} {description}"
+        self.kind = kind
         self._prepared = [
             list(map(part.engine.prepare, chunks(table.take(part.rows), part.engine.chunk_rows)))
             for part in parts
         ]
+
+    def first(self, n_parts: int) -> "HeldOut":
+        fewer = copy.copy(self)
+        fewer.parts, fewer._prepared = self.parts[:n_parts], self._prepared[:n_parts]
+        fewer.rows = np.concatenate([part.rows for part in fewer.parts])
+        return fewer
 
     def predict(
         self, smoothing: Smoothing, leaves: Sequence[Array] | None = None

@@ -1,0 +1,90 @@
+"""The search with a forest's leaves refitted, which needs no clones.
+
+A row is predicted by the trees that did not draw it, with leaves that were fitted without its fold.
+The wrapper gets the mean of the folds' leaves, whose scores are distributed as those were.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tabtta._utils.progress import doing
+from tabtta._utils.typing import Array
+from tabtta.columns.data import LabelledData
+from tabtta.engines.baked.engine import BakedEngine
+from tabtta.engines.smoothing import Smoothing
+from tabtta.leaves.forest import FITS, ForestFit
+from tabtta.noise.law import Noise
+from tabtta.tuning.judge import Judge
+from tabtta.tuning.objective import Scores
+from tabtta.tuning.refit import Refit
+from tabtta.tuning.refit_rows import folds_of_rows, row_weights
+from tabtta.tuning.search import best_of
+from tabtta.tuning.validation.sets import ValidationOutput
+
+FREEDOMS = (4, 16, 64)
+_WIDE = (0.3, 0.03)  # alpha and beta, which are tried beside the best strengths without a refit
+
+
+class ForestSearch:
+    lead = 1.0  # in standard errors, over the best smoothing without a refit
+
+    def __init__(self, judge: Judge, data: LabelledData, start: Smoothing) -> None:
+        """`start` has the best strengths without a refit."""
+        engine = judge.validation.engine
+        assert isinstance(engine, BakedEngine)
+        self.judge, self._engine, self._start, self._y = judge, engine, start, data.target
+        self._words, self._fold = engine.prepare(data.table), folds_of_rows(data, FITS)
+        weight = row_weights(data, judge.objective.goal)
+        self._weights = weight[:, None] * (self._fold[:, None] != np.arange(FITS))
+
+    def scores_of(self, smoothing: Smoothing) -> Scores:
+        if smoothing.is_plain:
+            return self.judge.scores_of(smoothing)
+        return self._scores(self.judge.validation.predict(smoothing))
+
+    def run(self, free: Array, ranked: list[int]) -> tuple[Refit, Array]:
+        """The refit, and the optimism of the choice among refits."""
+        doing("refitting the leaves")
+        noise = self._start.noise
+        tried = self._tries(noise)
+        is_ahead = max(map(_mean, tried)) > self.scores_of(self._start).search.mean()
+        if is_ahead and free.any():
+            wide = np.where(noise.schema.is_numeric, *_WIDE)
+            tried += self._tries(noise.at(np.where(free, wide, noise.strengths)))
+        chosen, optimism = best_of([each.scores for each in tried])
+        return tried[chosen], optimism
+
+    def _tries(self, noise: Noise) -> list[Refit]:
+        """Give the leaves more freedom for as long as that is better."""
+        fit = ForestFit(self._engine, self._words, noise, self._y, self._weights)
+        tried: list[Refit] = []
+        for freedom in FREEDOMS:
+            tried.append(self._refit(noise, fit.fit(freedom)))
+            if len(tried) > 1 and _mean(tried[-1]) <= _mean(tried[-2]):
+                break
+        return tried
+
+    def _refit(self, noise: Noise, values: Array) -> Refit:
+        """Leaves must be probabilities, so they are squeezed. The quantile map undoes that."""
+        trees, validation = self._engine.feature_map.trees, self.judge.validation
+        own = trees.n_trees * values.mean(axis=1, keepdims=True, dtype=np.float64)
+        low, high = min(own.min(), 0), max(own.max(), 1)
+        leaves = np.where(trees.feature[:, None] < 0, (own - low) / (high - low), 0).round(5)
+        at = np.arange(len(validation.rows)), self._fold[validation.rows]
+        smoothing = Smoothing(noise)
+        output = validation.predict(replace(smoothing, leaves=values)).mapped(
+            lambda raw: ((raw[at][:, None] - low) / (high - low)).clip(0, 1)
+        )
+        output = replace(output, is_noisy=True)
+        return Refit(
+            smoothing, {self._engine: leaves / trees.n_trees}, output, self._scores(output)
+        )
+
+    def _scores(self, output: ValidationOutput) -> Scores:
+        """After the quantile map, as only there are squeezed leaves on the scale of others."""
+        return self.judge.scores(output.mapped(self.judge.calibrator.fit(output)))
+
+
+def _mean(refit: Refit) -> float:
+    return float(refit.scores.search.mean())

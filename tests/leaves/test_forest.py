@@ -1,0 +1,125 @@
+"""A forest's refitted leaves."""
+
+import pickle
+from functools import cache
+
+import numpy as np
+import pytest
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.metrics import log_loss, roc_auc_score
+
+import tabtta
+from tabtta.calibration.matching import cutoff_shift
+from tabtta.columns.table import as_table
+from tabtta.leaves import forest
+from tabtta.leaves.ridge import PRIOR_ROWS
+
+
+def table(seed, n=1500):
+    """Much of the signal is in columns that shallow trees get to late."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 5))
+    return X, (3 * X[:, 0] + 2 * X[:, 1] * X[:, 2] + X[:, 3] + rng.logistic(size=n) > 1).astype(int)
+
+
+def shallow(kind=RandomForestClassifier, **params):
+    return kind(**{"n_estimators": 100, "max_depth": 4, "random_state": 0} | params)
+
+
+(X, y), (X_new, y_new) = table(0), table(1, 5000)
+
+
+@cache
+def refitted():
+    model = shallow().fit(X, y)
+    return model, model.predict_proba(X_new), tabtta.wrap(model, X, y)
+
+
+@pytest.mark.parametrize("n_draws", [1, 3])
+def test_the_fit_is_a_weighted_ridge_regression_on_the_leaves_reached(n_draws, monkeypatch):
+    monkeypatch.setattr(forest, "_SETTLED", 1e-9)
+    rows, labels, freedom = X[:200], y[:200], 8
+    model = shallow(n_estimators=5).fit(rows, labels)
+    fitted = tabtta.wrap(model, rows, alpha=0.3, beta=0, engine="baked", n_draws=n_draws)._fitted()
+    (engine,), smoothing = fitted.engines(), fitted.plan.smoothing
+    words, trees = engine.prepare(as_table(rows)), engine.feature_map.trees
+    W = engine.form.bake(smoothing.noise, np.eye(trees.n_nodes))(words)
+    weights = np.random.default_rng(0).integers(0, 3, (200, forest.FITS)).astype(float)
+    found = forest.ForestFit(engine, words, smoothing.noise, labels, weights).fit(freedom)
+
+    variance = freedom / (trees.n_trees * (W.T @ weights.mean(axis=1) + PRIOR_ROWS))
+    for weight, value in zip(weights.T, found.T, strict=True):
+        mean = np.average(labels, weights=weight)
+        curvature = W.T * weight @ W + np.diag(1 / variance)
+        wanted = W @ np.linalg.solve(curvature, W.T @ (weight * (labels - mean)))
+        wanted += np.average(labels - wanted, weights=weight)
+        np.testing.assert_allclose(W @ value, wanted, atol=1e-3)
+
+
+def test_the_default_refits_a_forest_where_it_pays_and_keeps_its_cutoffs():
+    model, plain, tta = refitted()
+    np.testing.assert_array_equal(model.predict_proba(X_new), plain)
+    found, kept = tta.predict_proba(X_new), tta.apply_to(model).predict_proba(X_new)
+    before, without, after = (roc_auc_score(y_new, each[:, 1]) for each in (plain, kept, found))
+    gain = tta.summary().gain
+    assert tta.summary().refitted and after > max(before, without) + 0.01
+    assert gain.low < after - before < gain.high
+    assert log_loss(y_new, found) < log_loss(y_new, plain)
+    assert cutoff_shift(found[:, 1], plain[:, 1], np.full(len(y_new), 1 / len(y_new))) < 0.04
+
+
+def test_the_leaves_reach_plans_pickles_exports_spreads_and_explanations(tmp_path):
+    model, _, tta = refitted()
+    rows, wanted = X_new[:200], tta.predict_proba(X_new[:200])
+    tta.save(tmp_path / "plan.json")
+    for other in (tabtta.load(tmp_path / "plan.json", model), pickle.loads(pickle.dumps(tta))):
+        np.testing.assert_array_equal(other.predict_proba(rows), wanted)
+    np.testing.assert_allclose(tta.export().predict_proba(rows), wanted, atol=1e-6)
+    means = [each.predict_spread(rows, n_copies=64)["mean"] for each in (tta, tta.apply_to(model))]
+    own, kept = np.abs(np.array(means) - wanted[:, 1]).mean(axis=1)
+    assert own < 0.75 * kept
+    total = tta.explain(rows).values.sum(axis=1)
+    assert (np.diff(wanted[np.argsort(total), 1]) > -1e-4).all()
+
+
+def test_an_export_cannot_take_other_draws_than_the_leaves_were_fitted_to():
+    with pytest.raises(ValueError, match="fitted to its own draws"):
+        refitted()[2].export(n_draws=2)
+
+
+def test_a_refit_on_shuffled_labels_claims_no_gain():
+    gains = []
+    for seed in range(5):
+        labels = np.random.default_rng(seed).permutation(y[:600])
+        model = shallow(max_depth=None).fit(X[:600], labels)
+        gains.append(tabtta.wrap(model, X[:600], labels, leaves="refit").summary().gain)
+    assert sum(gain.low > 0 for gain in gains) <= 1
+    assert np.mean([gain.estimate for gain in gains]) < 0.01
+
+
+def test_weights_are_followed_if_passed_and_never_undone():
+    weight = (np.arange(len(y)) % 3 > 0) * 1.0
+    spoilt = np.where(weight > 0, y, X[:, 4] > 0)
+    model = shallow().fit(X, spoilt, sample_weight=weight)
+    assert "none were passed" in tabtta.wrap(model, X, spoilt).summary().why_kept
+    found = [
+        tabtta.wrap(model, X, labels, sample_weight=weight, leaves="refit", alpha=0.1, beta=0)
+        for labels in (spoilt, y)
+    ]
+    np.testing.assert_allclose(*(each.predict_proba(X_new) for each in found))
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "reason"),
+    [
+        (shallow(ExtraTreesClassifier), {"cv": 2}, "out of bag"),
+        (shallow(), {"cv": 2, "groups": np.arange(len(y)) // 3}, "out of bag"),
+        (shallow(), {"calibrate": False}, "default calibration"),
+        (shallow(), {"calibrate": "labels"}, "default calibration"),
+        (shallow(), {"engine": "exact"}, "baked engine"),
+        (shallow(monotonic_cst=[1, 0, 0, 0, 0]), {}, "monotone"),
+    ],
+)
+def test_a_refit_that_cannot_be_judged_or_mapped_is_refused(model, options, reason):
+    with pytest.raises(ValueError, match=f"cannot be refitted.*{reason}"):
+        tabtta.wrap(model.fit(X, y), X, y, leaves="refit", alpha=0.1, beta=0, **options)
