@@ -410,8 +410,9 @@ _PARAMETERS = """
         For trees, the node size at which a split's effect is halved. "auto" searches for it along
         with the noise, and is 0 when `alpha` and `beta` are fixed; "search" always searches.
     leaves : "auto", "keep" or "refit"
-        Whether a booster's leaf values are fitted again under the noise, which needs its training
-        rows. "auto" tries that along with a search for the noise, and takes it on clear evidence.
+        Whether the leaf values of a booster or a two-class forest are fitted again under the noise,
+        which needs its training rows. "auto" tries that along with a search for the noise, and
+        takes it on clear evidence.
     n_copies : int or "auto"
         The sampled engine's number of copies; "auto" is 16.
     engine : "auto", "sampled", "exact", "baked" or "members"

@@ -77,7 +77,7 @@ Beta = Annotated[Any, _strength_option("The chance that a category is redrawn.")
 Shrinkage = Annotated[Any, _strength_option("The shrinkage of tree models; 0 turns it off.")]
 Leaves = Annotated[
     Literal["auto", "keep", "refit"],
-    Option(help="Whether a booster's leaf values are fitted again under the noise."),
+    Option(help="Whether the trees' leaf values are fitted again under the noise."),
 ]
 Calibrate = Annotated[
     Literal["scores", "labels", "none"],
