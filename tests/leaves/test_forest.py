@@ -4,9 +4,13 @@ import pickle
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.spatial.distance import cdist
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.pipeline import make_pipeline
 
 import tabtta
 from tabtta.calibration.matching import cutoff_shift
@@ -107,6 +111,58 @@ def test_weights_are_followed_if_passed_and_never_undone():
         for labels in (spoilt, y)
     ]
     np.testing.assert_allclose(*(each.predict_proba(X_new) for each in found))
+
+
+def copied(times_by_class):
+    rows = np.repeat(np.arange(500), np.take(times_by_class, y[:500]))
+    return X[rows], y[rows]
+
+
+def blended():
+    rare = np.flatnonzero(y[:1000])[:100]
+    nearest = rare[cdist(X[rare], X[rare]).argsort(axis=1)[:, 1:4]].ravel()
+    a, b = np.tile(X[rare].repeat(3, axis=0), (2, 1)), np.tile(X[nearest], (2, 1))
+    blends = a + np.random.default_rng(0).random((len(a), 1)) * (b - a)
+    real = np.union1d(rare, np.flatnonzero(y[:1000] == 0))
+    return np.vstack([X[real], blends]), np.append(y[real], np.ones(len(blends), int))
+
+
+def of_customers():
+    customer = np.arange(len(y)) // 10
+    return np.column_stack([X[customer, :3], X[:, 3:], X_new[: len(y), :2]]), y[customer]
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: copied([3, 3]), lambda: copied([1, 3]), blended, of_customers]
+)
+def test_rows_that_give_one_another_away_are_not_learnt_by_heart(make):
+    rows, labels = make()
+    order = np.random.default_rng(0).permutation(len(labels))
+    rows, labels = rows[order], labels[order]
+    summary = tabtta.wrap(shallow().fit(rows, labels), rows, labels).summary()
+    assert not summary.refitted and summary.why_kept.startswith("many rows are")
+
+
+def test_a_table_of_few_values_repeats_its_rows_by_itself():
+    rows = np.column_stack([X > 0, X[:, 0] > 1]).astype(float)
+    model = shallow(max_depth=2).fit(rows, y)
+    assert tabtta.wrap(model, rows, y, engine="baked").summary().refitted
+
+
+def test_a_column_of_lists_that_the_model_drops_does_no_harm():
+    frame = pd.DataFrame(X).rename(columns=str).assign(tags=[[i] for i in range(len(X))])
+    model = make_pipeline(make_column_transformer(("passthrough", list("01234"))), shallow())
+    assert tabtta.wrap(model.fit(frame, y), frame, y).summary().refitted
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_low_cutoffs_hold_where_most_scores_lie_close_together(seed):
+    rows = np.random.default_rng(seed).normal(size=(9500, 4))
+    labels, new = rows[:1500, :2].sum(axis=1) > 1.5, rows[1500:]
+    model = shallow().fit(rows[:1500], labels)
+    tta = tabtta.wrap(model, rows[:1500], labels, leaves="refit")
+    found, plain = (each.predict_proba(new)[:, 1] for each in (tta, model))
+    assert cutoff_shift(found, plain, np.full(len(new), 1 / len(new))) < 0.05
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestRegressor,
 )
-from sklearn.metrics import log_loss, mean_pinball_loss, mean_poisson_deviance
+from sklearn.metrics import log_loss, mean_pinball_loss, mean_poisson_deviance, roc_auc_score
 from sklearn.metrics import mean_squared_error as squared_error
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
@@ -26,8 +26,8 @@ from xgboost import XGBClassifier, XGBRegressor
 import tabtta
 from tabtta._utils import progress
 from tabtta.columns.inference import Declared, infer_schema
+from tabtta.columns.relatives import has_near_copies
 from tabtta.columns.table import as_table
-from tabtta.leaves.near_copies import has_near_copies
 from tabtta.tuning.refit import Refitter
 from tabtta.tuning.tuner import NO_CLEAR_GAIN
 
@@ -313,3 +313,12 @@ def test_a_large_table_is_searched_on_its_first_copies_and_every_fold_model_is_r
         assert summary.refitted and summary.tuned_on.startswith("600") and rows in summary.tuned_on
         assert len(tta.tuning_predictions_.y) == 600
         assert squared_error(y_new, tta.predict(X_new)) < squared_error(y_new, kept.predict(X_new))
+
+
+def test_a_table_of_copies_does_not_reward_a_booster_for_learning_by_heart():
+    (X, y), (X_new, y_new) = table(0, 400, "binary"), table(1, 4000, "binary")
+    rows = np.random.default_rng(0).permutation(1200) % 400
+    model = LGBMClassifier(**LIGHT).fit(X[rows], y[rows])
+    tta = tabtta.wrap(model, X[rows], y[rows])
+    found, plain = (roc_auc_score(y_new, m.predict_proba(X_new)[:, 1]) for m in (tta, model))
+    assert found >= plain and tta.summary().gain.low <= found - plain

@@ -61,6 +61,20 @@ class ForestFit:
         value += (self._mean + level) / self._trees.n_trees
         return value
 
+    def outputs(self, value: Array, fit_of: Array, share: float) -> tuple[Array, Array]:
+        """Each row's from the values of one fit: of all the trees, and of this share of them."""
+        n_draws, n_trees, n_rows = self._reached.shape
+        first, some = (
+            np.random.default_rng(0).integers(n_trees, size=n_rows),
+            round(share * n_trees),
+        )
+        whole, part = np.zeros((2, n_rows))
+        for tree in range(n_trees):
+            own = value[self._reached[:, tree], fit_of].sum(axis=0)
+            whole += own
+            part += own * ((tree - first) % n_trees < some)
+        return whole / n_draws, part * n_trees / (some * n_draws)
+
     def _totals(self, by_row: Array) -> Array:
         out, by_row = np.zeros((self._trees.n_nodes, FITS), np.float32), by_row.astype(np.float32)
         for tree in range(self._trees.n_trees):

@@ -25,7 +25,7 @@ def refit_obstacle(engine: Engine) -> str | None:
     if not isinstance(engine, TreeEngine):
         return f"its noise is sampled, as {engine.reason}"
     if model.is_forest and engine.name != "baked":
-        return "a forest's needs the baked engine"
+        return "a forest's refit needs the baked engine, which engine='baked' asks for"
     if model.trees.n_nodes > (MAX_FOREST_NODES if model.is_forest else MAX_EXACT_NODES):
         return f"its {model.trees.n_nodes:,} nodes are too many"
     if model.trees.n_nodes == model.trees.n_trees:

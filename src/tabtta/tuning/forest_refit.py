@@ -10,12 +10,14 @@ import numpy as np
 
 from tabtta._utils.progress import doing
 from tabtta._utils.typing import Array
+from tabtta.calibration.matching import cutoff_shift
 from tabtta.columns.data import LabelledData
 from tabtta.engines.baked.engine import BakedEngine
+from tabtta.engines.base import Engine
 from tabtta.engines.smoothing import Smoothing
 from tabtta.leaves.forest import FITS, ForestFit
 from tabtta.noise.law import Noise
-from tabtta.tuning.judge import Judge
+from tabtta.tuning.judge import MAX_SHIFT, Judge
 from tabtta.tuning.objective import Scores
 from tabtta.tuning.refit import Refit
 from tabtta.tuning.refit_rows import folds_of_rows, row_weights
@@ -52,6 +54,7 @@ class ForestSearch:
         if is_ahead and free.any():
             wide = np.where(noise.schema.is_numeric, *_WIDE)
             tried += self._tries(noise.at(np.where(free, wide, noise.strengths)))
+        tried = [each for each in tried if each.is_steady] or tried
         chosen, optimism = best_of([each.scores for each in tried])
         return tried[chosen], optimism
 
@@ -60,26 +63,34 @@ class ForestSearch:
         fit = ForestFit(self._engine, self._words, noise, self._y, self._weights)
         tried: list[Refit] = []
         for freedom in FREEDOMS:
-            tried.append(self._refit(noise, fit.fit(freedom)))
+            tried.append(self._refit(noise, fit, freedom))
             if len(tried) > 1 and _mean(tried[-1]) <= _mean(tried[-2]):
                 break
         return tried
 
-    def _refit(self, noise: Noise, values: Array) -> Refit:
+    def _refit(self, noise: Noise, fit: ForestFit, freedom: float) -> Refit:
         """Leaves must be probabilities, so they are squeezed. The quantile map undoes that."""
         trees, validation = self._engine.feature_map.trees, self.judge.validation
+        values = fit.fit(freedom)
         own = trees.n_trees * values.mean(axis=1, keepdims=True, dtype=np.float64)
         low, high = min(own.min(), 0), max(own.max(), 1)
         leaves = np.where(trees.feature[:, None] < 0, (own - low) / (high - low), 0).round(5)
-        at = np.arange(len(validation.rows)), self._fold[validation.rows]
-        smoothing = Smoothing(noise)
-        output = validation.predict(replace(smoothing, leaves=values)).mapped(
-            lambda raw: ((raw[at][:, None] - low) / (high - low)).clip(0, 1)
-        )
-        output = replace(output, is_noisy=True)
-        return Refit(
-            smoothing, {self._engine: leaves / trees.n_trees}, output, self._scores(output)
-        )
+        rows, smoothing = validation.rows, Smoothing(noise)
+        found = validation.predict(replace(smoothing, leaves=values))
+        found = found.mapped(lambda raw: np.take_along_axis(raw, self._fold[rows, None], axis=1))
+        # These trees cancel one another's errors, so a share of them is noisier than its halves
+        # show. The way from a share to all of them is measured, on trees that drew the row or not.
+        whole, part = (x[rows] for x in fit.outputs(values, self._fold, 1 - found.reach))
+        like_whole = np.interp(found.raw, np.sort(part), np.sort(whole))
+        # Where scores lie close together, a small doubt about them moves many rows past a cut-off.
+        doubt = cutoff_shift(whole, like_whole[:, 0], self.judge.objective.share)
+
+        def squeezed(raw: Array) -> Array:
+            return np.asarray((raw - low) / (high - low)).clip(0, 1)
+
+        output = replace(found.mapped(squeezed), like_whole=squeezed(like_whole))
+        found_leaves: dict[Engine, Array] = {self._engine: leaves / trees.n_trees}
+        return Refit(smoothing, found_leaves, output, self._scores(output), doubt <= MAX_SHIFT)
 
     def _scores(self, output: ValidationOutput) -> Scores:
         """After the quantile map, as only there are squeezed leaves on the scale of others."""

@@ -72,12 +72,15 @@ class Judge:
         validation = self.validation
         if not isinstance(validation, HeldOut):
             return self
-        sizes = np.cumsum([len(part.rows) for part in validation.parts])
-        n_parts, y = int(np.searchsorted(sizes, n_rows)) + 1, self.objective.y
+        # Forward-only folds end with the latest. Clones are in reverse order already.
+        order = range(len(validation.parts))[:: 1 if validation.are_clones else -1]
+        sizes = np.cumsum([len(validation.parts[i].rows) for i in order])
+        fewer = validation.only(order[: np.searchsorted(sizes, n_rows) + 1])
+        y = self._given[0].target[fewer.rows]
         # A rare class needs every row that there is.
-        if n_parts >= len(sizes) or (y.ndim == 1 and minority(y[: sizes[n_parts - 1]]) < _FEW):
+        if len(fewer.parts) == len(order) or (y.ndim == 1 and minority(y) < _FEW):
             return self
-        return Judge(validation.first(n_parts), *self._given)
+        return Judge(fewer, *self._given)
 
     def scores(self, output: ValidationOutput) -> Scores:
         """What the search goes by, from output that is not yet calibrated."""

@@ -86,6 +86,7 @@ class Refit:
     leaves: dict[Engine, Array]  # of the models that have had this refit so far
     output: ValidationOutput  # each row's as if the strengths had been chosen without it
     scores: Scores
+    is_steady: bool  # whether the distribution of its scores on new rows is known well enough
 
     def leaves_of(self, engine: Engine, train: Array | None, n_threads: int) -> Array:
         return self.leaves[engine]
@@ -202,7 +203,7 @@ class BoosterSearch:
         output, parts = ValidationOutput(raw + self._correction), self.judge.validation.parts
         leaves = {part.engine: fit.value for part, fit in zip(parts, self._fits, strict=True)}
         smoothing, scores = Smoothing(noise, self._refitter.shrinkage), self.judge.scores(output)
-        return BoosterRefit(smoothing, leaves, output, scores, self._refitter, freedom)
+        return BoosterRefit(smoothing, leaves, output, scores, True, self._refitter, freedom)
 
     def _slopes(self, at: BoosterRefit, slot_of: Array) -> tuple[Array, Array]:
         def of_part(i: int) -> Array:

@@ -10,14 +10,15 @@ import numpy as np
 from tabtta._utils.compat import forest_was_weighted
 from tabtta._utils.typing import Array
 from tabtta.columns.data import LabelledData
+from tabtta.columns.relatives import has_blends, has_copies, has_near_copies, has_units, identities
 from tabtta.engines.base import Engine, TreeEngine
-from tabtta.leaves.near_copies import has_near_copies
 from tabtta.leaves.obstacles import refit_obstacle
 from tabtta.libraries import library_of
 from tabtta.trees.flat import Trees
 from tabtta.tuning.judge import Judge
 from tabtta.tuning.objective import Goal, Objective
 from tabtta.tuning.validation.clones import Cloner, answers
+from tabtta.tuning.validation.finder import MIN_BAGGED_TREES
 from tabtta.tuning.validation.sets import MAX_CELLS, OutOfBag, Part, ValidationSet, some_rows
 
 # A model may have seen this many times the rows that are given, as far as its counts show.
@@ -46,7 +47,10 @@ def rows_obstacle(model: Engine, validation: ValidationSet, data: LabelledData) 
 def forest_obstacle(judge: Judge, guard: ValidationSet | None, data: LabelledData) -> str | None:
     engine = judge.validation.engine
     if guard or not isinstance(judge.validation, OutOfBag):
-        return "a forest's refit is judged out of bag, and these rows cannot be"
+        return (
+            f"a forest's refit is judged out of bag, which needs {MIN_BAGGED_TREES} bootstrapped "
+            "trees and their own training rows, in their order and unrelated to one another"
+        )
     if not judge.keeps_cutoffs:
         return "a forest's refit needs the default calibration"
     if len(data) * trees_of(engine).n_trees * (engine.averaging.n_draws or 1) > _MAX_REACHED:
@@ -59,7 +63,7 @@ def auto_obstacle(
     ranked: list[int],
 ) -> str | None:  # fmt: skip
     """What only the user's word overrules. `ranked` lists the variables that matter."""
-    variables = [model.schema.variables[v] for v in ranked]
+    table, variables = data.table, [model.schema.variables[v] for v in ranked]
     if model.view.is_forest:
         if data.weight is None and forest_was_weighted(library_of(model.view.final).booster):
             return "it was trained with weights of rows or classes, and none were passed"
@@ -70,11 +74,18 @@ def auto_obstacle(
     assert isinstance(part.engine, TreeEngine)
     if training_rows(validation) * part.engine.feature_map.model.n_features > MAX_CELLS:
         return "the training rows would take much memory; pass leaves='refit' if there is enough"
-    if data.groups is None and has_near_copies(data.table, variables, part.rows, _train(part)):
+    if data.groups is None and (
+        # A clone leaves out all of a row's copies at once. A bag does not.
+        (model.view.is_forest and has_copies(table, variables, data.target))
+        or has_near_copies(table, variables, part.rows, _train(part))
+        or has_units(table, variables)
+    ):
         return (
-            "many rows are near-copies of others, which a refit would learn by heart; pass groups, "
-            "or leaves='refit' if new rows will be near-copies too"
+            "many rows are near-copies of others or share their values, which a refit would learn "
+            "by heart; pass groups, or leaves='refit' if new rows will be such relatives too"
         )
+    if data.classes is not None and has_blends(table, variables):
+        return "many rows are blends of others, as SMOTE makes them, and new rows will not be"
     if not model.view.is_forest and _aims_elsewhere(model, validation, data, objective):
         return (
             "a copy fits these rows more closely than the model does, so a refit could undo how it "
@@ -93,7 +104,8 @@ def row_weights(data: LabelledData, goal: Goal) -> Array:
 
 def folds_of_rows(data: LabelledData, n_folds: int) -> Array:
     """Each row's fold. Equal rows share one."""
-    identity = data.table.row_identities()
+    if (identity := identities(data.table)) is None:
+        identity = np.arange(len(data))
     return np.asarray(np.random.default_rng(0).permutation(identity.max() + 1)[identity] % n_folds)
 
 

@@ -155,17 +155,22 @@ def _with_refit(
     judge = refits.judge
     kept, plain = map(refits.scores_of, (search.smoothing, space.start))
     is_better, optimism = search.prefers(refit.scores, kept, plain, refits.lead)
-    if not is_better:
+    if not (is_better and (refit.is_steady or space.leaves == "refit")):
         return None
     tries = list(judge.calibrated(refit.smoothing, refit.output))
-    harmless = [each for each in tries if not judge.harms(each[1])]
+    optimism = optimism + own_optimism
+    harmless = [
+        (smoothing, output)
+        for smoothing, output in tries
+        if not judge.harms(output) and judge.gains(output).mean() > optimism.mean()
+    ]
     if second and harmless:
         second = second.of_first(ENOUGH_ROWS)
         rows = second.validation
         leaves = refit.leaves_for(rows.parts, n_threads)
         harmless = [each for each in harmless if not second.harms(rows.predict(each[0], leaves))]
     tries = harmless or tries * (space.leaves == "refit")
-    return (judge, refit, *tries[0], own_optimism + optimism) if tries else None
+    return (judge, refit, *tries[0], optimism) if tries else None
 
 
 def _settle(

@@ -10,6 +10,7 @@ from tabtta._utils.progress import doing
 from tabtta._utils.typing import Array
 from tabtta.columns.data import LabelledData
 from tabtta.columns.folds import Fold, contiguous_folds, make_folds
+from tabtta.columns.relatives import chance_twins, identities
 from tabtta.engines.base import Engine
 from tabtta.engines.select import Wanted, select_engine
 from tabtta.libraries import library_of
@@ -26,6 +27,7 @@ from tabtta.tuning.validation.sets import (
 )
 
 _COMPARED_ROWS = 4000
+_FEW_TWINS = 0.01  # for each row, by chance
 _OTHER_ROWS = "pass rows that it did not train on"
 
 
@@ -97,11 +99,10 @@ class Cloner:
     @cached_property
     def repeats(self) -> Array | None:
         """A number for each row that equal rows share; None where repeats are simply the data."""
-        try:
-            identity = self.data.table.row_identities()
-        except TypeError:  # cells such as lists have no hash
-            return None
-        return identity if identity.max() >= len(self.data) // 2 else None
+        table = self.data.table
+        if (identity := identities(table)) is None or identity.max() >= len(table) // 2:
+            return identity
+        return identity if chance_twins(table, self.engine.schema.variables) < _FEW_TWINS else None
 
     def _fitted(self, rows: Array) -> Any:
         data, model = self.data, self.engine.view.model

@@ -55,10 +55,11 @@ class ValidationOutput:
     raw: Array
     halves: tuple[Array, ...] = ()
     reach: float = 0.0
-    is_noisy: bool = False  # whether the trees may differ on a row by more than the rows do
+    # Where the halves cannot tell: numbers that are distributed as the whole forest's output.
+    like_whole: Array | None = None
 
     def mapped(self, function: Callable[[Array], Array]) -> "ValidationOutput":
-        return replace(self, raw=function(self.raw), halves=tuple(map(function, self.halves)))
+        return ValidationOutput(function(self.raw), tuple(map(function, self.halves)), self.reach)
 
     def of_all_trees(self, measure: Callable[[Array], Array]) -> Array:
         """A figure of the output, as the whole forest would give it."""
@@ -70,18 +71,9 @@ class ValidationOutput:
 
     def bin_means(self, share: Array) -> Array:
         """The distribution of the whole forest's output."""
-        if not self.is_noisy:
-            return self.of_all_trees(lambda raw: bin_means(raw, share))
-        # Variances add up, so it is the square of a bin's distance from the middle that is linear.
-        middle = np.median(bin_means(self.raw, share), axis=1, keepdims=True)
-
-        def squares(raw: Array) -> Array:
-            away = bin_means(raw, share) - middle
-            return np.asarray(away * np.abs(away))
-
-        found, own = self.of_all_trees(squares), squares(self.raw)
-        least = (1 - self.reach) * np.abs(own)  # which is left where all of it is noise
-        return np.asarray(middle + np.sign(own) * np.sqrt(np.maximum(np.sign(own) * found, least)))
+        if self.like_whole is not None:
+            return bin_means(self.like_whole, share)
+        return self.of_all_trees(lambda raw: bin_means(raw, share))
 
 
 @dataclass(frozen=True)
@@ -180,9 +172,10 @@ class HeldOut(ValidationSet):
             for part in parts
         ]
 
-    def first(self, n_parts: int) -> "HeldOut":
+    def only(self, chosen: Sequence[int]) -> "HeldOut":
         fewer = copy.copy(self)
-        fewer.parts, fewer._prepared = self.parts[:n_parts], self._prepared[:n_parts]
+        fewer.parts = [self.parts[i] for i in chosen]
+        fewer._prepared = [self._prepared[i] for i in chosen]
         fewer.rows = np.concatenate([part.rows for part in fewer.parts])
         return fewer
 
