@@ -180,7 +180,7 @@ def measure(name: str, target: str, seed: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="*", default=[3])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[5])
     parser.add_argument("--match", default="", help="a pattern for 'MODEL on TARGET'")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -9,6 +9,7 @@ import lightgbm as lgb
 import numpy as np
 import pytest
 import xgboost as xgb
+from lightgbm import LGBMRegressor
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
@@ -138,6 +139,16 @@ def test_a_booster_of_many_zeros_dips_below_them_no_more_often(seed):
     model = LightRegressor(n_estimators=30, num_leaves=12).fit(X[:800], spend)
     tta = tabtta.wrap(model, X[:800], spend, cv=3)
     assert (tta.predict(X_new) < 0).mean() < (model.predict(X_new) < 0).mean() + 0.02
+
+
+def test_a_refit_does_not_take_a_target_of_many_zeros_further_below_zero():
+    rng = np.random.default_rng([0, 1])
+    rows, new = rng.normal(size=(1500, 6)), np.random.default_rng(1).normal(size=(8000, 6))
+    signal = 0.7 * rows[:, 0] + 0.5 * rows[:, 1] * (rows[:, 2] > 0) - 0.3 * rows[:, 3]
+    spend = np.maximum(0, signal + 0.4 * rng.normal(size=1500) - 0.3)
+    model = LGBMRegressor(verbose=-1, n_jobs=1).fit(rows, spend)
+    found, plain = (m.predict(new).clip(None, 0) for m in (tabtta.wrap(model, rows, spend), model))
+    assert found.mean() >= plain.mean() and np.count_nonzero(found) <= np.count_nonzero(plain)
 
 
 def test_a_scaled_target_that_is_never_negative_stays_so():

@@ -26,6 +26,7 @@ MAX_SHIFT = 0.04
 CLASS_SHIFT = 0.15  # likewise, as a share of the rows that are predicted in a class
 # That does not hold for a class that is predicted only this share of the times that it occurs.
 _HARDLY_PREDICTED = 0.1
+_DIP = 0.002  # a mean depth below zero that does not count, in standard deviations of the target
 
 
 def minority(y: Array) -> int:
@@ -147,6 +148,10 @@ class Judge:
                 objective.share @ (x < floor - 1e-6 * x.std(axis=0)) for x in (before, after)
             )
             if (more > few + np.sqrt(few / len(y))).any():
+                return True
+            # Clones dip more often than their model, which the depth of the dips gives away.
+            depth, deeper = (objective.share @ (floor - x).clip(0, None) for x in (before, after))
+            if (deeper > np.maximum(1.1 * depth, depth + _DIP * y.std(axis=0))).any():
                 return True
         if not (by_loss and objective.loss.name == "squared_error"):
             return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -57,6 +58,14 @@ class Tuned:
     why_kept: str | None  # why the leaves were not refitted, unless that was asked for
 
 
+class _Refitted(NamedTuple):
+    judge: Judge  # which may have only some of the validation rows
+    refit: Refit
+    smoothing: Smoothing  # calibrated, as the output is
+    output: ValidationOutput
+    optimism: Array
+
+
 def tune(
     model: Engine, validation: ValidationSet, data: LabelledData, space: Space, goal: Goal,
     n_threads: int, guard: ValidationSet | None = None,
@@ -88,8 +97,7 @@ def tune(
         why_kept = None if found else NO_CLEAR_GAIN
     refit, deployed = None, kept
     if found:
-        if found[0] is not judge:
-            fewer = found[0]
+        if (fewer := found.judge) is not judge:
             without = fewer.gains(fewer.validation.predict(smoothing)).mean() - optimism.mean()
         judge, refit, smoothing, output, optimism = found
         gains = judge.gains(output) - optimism
@@ -140,8 +148,8 @@ def _why_kept(
 
 def _with_refit(
     judge: Judge, second: Judge | None, data: LabelledData, search: Search, n_threads: int
-) -> tuple[Judge, Refit, Smoothing, ValidationOutput, Array] | None:
-    """Any refit to deploy: its judge, its calibrated smoothing and output, and its optimism."""
+) -> _Refitted | None:
+    """The refit to deploy, if any."""
     space = search.space
     # Standard deviations win where noise is narrow. Wide noise suits ranks, whatever the skew.
     noise = space.start.noise.at(search.smoothing.noise.strengths)
@@ -170,7 +178,7 @@ def _with_refit(
         leaves = refit.leaves_for(rows.parts, n_threads)
         harmless = [each for each in harmless if not second.harms(rows.predict(each[0], leaves))]
     tries = harmless or tries * (space.leaves == "refit")
-    return (judge, refit, *tries[0], optimism) if tries else None
+    return _Refitted(judge, refit, *tries[0], optimism) if tries else None
 
 
 def _settle(
