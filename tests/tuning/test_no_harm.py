@@ -146,7 +146,7 @@ def test_a_refit_does_not_take_a_target_of_many_zeros_further_below_zero():
     rows, new = rng.normal(size=(1500, 6)), np.random.default_rng(1).normal(size=(8000, 6))
     signal = 0.7 * rows[:, 0] + 0.5 * rows[:, 1] * (rows[:, 2] > 0) - 0.3 * rows[:, 3]
     spend = np.maximum(0, signal + 0.4 * rng.normal(size=1500) - 0.3)
-    model = LGBMRegressor(verbose=-1, n_jobs=1).fit(rows, spend)
+    model = LGBMRegressor(n_estimators=60, verbose=-1, n_jobs=1).fit(rows, spend)
     found, plain = (m.predict(new).clip(None, 0) for m in (tabtta.wrap(model, rows, spend), model))
     assert found.mean() >= plain.mean() and np.count_nonzero(found) <= np.count_nonzero(plain)
 
