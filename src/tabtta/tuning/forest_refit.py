@@ -19,7 +19,7 @@ from tabtta.leaves.forest import FITS, ForestFit
 from tabtta.noise.law import Noise
 from tabtta.tuning.judge import MAX_SHIFT, Judge
 from tabtta.tuning.objective import Scores
-from tabtta.tuning.refit import Refit
+from tabtta.tuning.refit import Refit, until_no_better
 from tabtta.tuning.refit_rows import folds_of_rows, row_weights
 from tabtta.tuning.search import best_of
 from tabtta.tuning.validation.sets import ValidationOutput
@@ -50,7 +50,8 @@ class ForestSearch:
         doing("refitting the leaves")
         noise = self._start.noise
         tried = self._tries(noise)
-        is_ahead = max(map(_mean, tried)) > self.scores_of(self._start).search.mean()
+        best = max(each.scores.search.mean() for each in tried)
+        is_ahead = best > self.scores_of(self._start).search.mean()
         if is_ahead and free.any():
             wide = np.where(noise.schema.is_numeric, *_WIDE)
             tried += self._tries(noise.at(np.where(free, wide, noise.strengths)))
@@ -61,12 +62,7 @@ class ForestSearch:
     def _tries(self, noise: Noise) -> list[Refit]:
         """Give the leaves more freedom for as long as that is better."""
         fit = ForestFit(self._engine, self._words, noise, self._y, self._weights)
-        tried: list[Refit] = []
-        for freedom in FREEDOMS:
-            tried.append(self._refit(noise, fit, freedom))
-            if len(tried) > 1 and _mean(tried[-1]) <= _mean(tried[-2]):
-                break
-        return tried
+        return until_no_better(self._refit(noise, fit, freedom) for freedom in FREEDOMS)
 
     def _refit(self, noise: Noise, fit: ForestFit, freedom: float) -> Refit:
         """Leaves must be probabilities, so they are squeezed. The quantile map undoes that."""
@@ -95,7 +91,3 @@ class ForestSearch:
     def _scores(self, output: ValidationOutput) -> Scores:
         """After the quantile map, as only there are squeezed leaves on the scale of others."""
         return self.judge.scores(output.mapped(self.judge.calibrator.fit(output)))
-
-
-def _mean(refit: Refit) -> float:
-    return float(refit.scores.search.mean())

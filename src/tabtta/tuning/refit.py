@@ -6,7 +6,7 @@ Every model is refitted on its own training rows, and judged on its validation r
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -111,6 +111,19 @@ class BoosterRefit(Refit):
         return self.leaves[engine]
 
 
+R = TypeVar("R", bound=Refit)
+
+
+def until_no_better(refits: Iterable[R]) -> list[R]:
+    """The refits up to the first that is no better than the one before it."""
+    tried: list[R] = []
+    for refit in refits:
+        tried.append(refit)
+        if len(tried) > 1 and refit.scores.search.mean() <= tried[-2].scores.search.mean():
+            break
+    return tried
+
+
 class BoosterSearch:
     # In standard errors, over the best smoothing without a refit. A booster's lead is usually real
     # and seldom clear, so it must only not clearly lose.
@@ -182,12 +195,8 @@ class BoosterSearch:
     def _while_better(
         self, refits: Iterable[BoosterRefit], evidence: float | None = None
     ) -> tuple[BoosterRefit, Array]:
-        """The best of the refits up to the first that is no better than the one before it."""
-        tried: list[BoosterRefit] = []
-        for refit in refits:
-            tried.append(refit)
-            if len(tried) > 1 and refit.scores.search.mean() <= tried[-2].scores.search.mean():
-                break
+        """The best of the refits that get tried. The fits go on from its leaves."""
+        tried = until_no_better(refits)
         chosen, optimism = best_of([each.scores for each in tried], evidence)
         for fit, value in zip(self._fits, tried[chosen].leaves.values(), strict=True):
             fit.value = value
