@@ -1,6 +1,6 @@
 """Whether the default wrapper ever harms: model families × objectives × awkward targets.
 
-    python benchmarks/sweep.py [--seeds 3] [--match PATTERN]
+    python benchmarks/sweep.py [--seeds 5] [--match PATTERN]
 
 Each model trains on 1,500 generated rows (6,000 where 1% are positive), is wrapped on those, and is
 scored by its own loss on 20,000 new ones. The losses here are written apart from the library's.
